@@ -1,0 +1,1 @@
+"""Schedules generation, judging and triage, and stores the results."""

@@ -1,0 +1,1 @@
+"""Turns a user's script into cases."""

@@ -1,0 +1,1 @@
+"""The case: one program with its inputs and compiler settings, as plain data."""

@@ -1,0 +1,1 @@
+"""Runs one case on both sides and asks the oracles."""

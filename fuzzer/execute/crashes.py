@@ -1,0 +1,44 @@
+"""Says where an exception came from, in words that stay the same while a case shrinks."""
+
+import re
+import traceback
+from collections import Counter
+from pathlib import Path
+
+from fuzzer.execute.protocol import Origin
+from oracles.differential import root_cause
+
+_GPU_FAULT = re.compile(r"CUDA error|CUBLAS_STATUS|misaligned address|illegal memory access")
+_LOWERING_FILES = ("_inductor/graph.py", "_inductor/lowering.py", "_inductor/scheduler.py", "_inductor/ir.py")
+
+
+def signature(error: BaseException, inside_pass: bool, custom_files: tuple[str, ...]) -> str:
+    """For a pass that raises, its own line. A pass that leaves a bad graph has none: any later step may trip."""
+    cause = root_cause(error)
+    frames = traceback.extract_tb(cause.__traceback__)
+    if isinstance(cause, RecursionError):
+        return Counter(frame.name for frame in frames).most_common(1)[0][0] if frames else ""
+    own = [frame for frame in frames if "/fx_passes/" in frame.filename or frame.filename in custom_files]
+    if inside_pass and own:
+        return f"{type(cause).__name__} in {Path(own[-1].filename).stem}.{own[-1].name}"
+    return ""
+
+
+def origin(error: BaseException | None, generates_code: bool) -> Origin:
+    """Where a failure lies, supposing that no pass is at fault."""
+    if not generates_code:
+        return Origin.DECOMPOSITION
+    if error is None:
+        return Origin.GENERATED_CODE
+    files = [frame.filename for frame in traceback.extract_tb(root_cause(error).__traceback__)]
+    if any("_inductor/codegen/" in file or "output_code" in file or "codecache" in file for file in files):
+        return Origin.GENERATED_CODE
+    return Origin.LOWERING if any(file.endswith(_LOWERING_FILES) for file in files) else Origin.DECOMPOSITION
+
+
+def is_gpu_fault(error: BaseException) -> bool:
+    return bool(_GPU_FAULT.search(str(root_cause(error))))
+
+
+def is_out_of_disk(error: BaseException) -> bool:
+    return "No space left on device" in str(root_cause(error))

@@ -1,0 +1,106 @@
+"""Judges one case: compiled against eager and, where kernels are suspect, eager against float64."""
+
+import contextlib
+import dataclasses
+import errno
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from fuzzer.case.model import Case
+from fuzzer.case.vocabulary import is_gpu
+from fuzzer.execute import crashes, datasets, program
+from fuzzer.execute.protocol import Failure, Origin, Outcome, Probe, Route
+from fuzzer.torch_internals import branches, routes
+from fuzzer.torch_internals.hooks import Recording
+from oracles import Kind, Status, Verdict
+from oracles.differential import compare, compare_with_float64, describe
+from oracles.observation import observe
+from oracles.verdict import PASSED
+
+Function = Callable[..., Any]
+
+
+def judge(probe: Probe) -> Outcome:
+    case = probe.case
+    eager = program.function_of(case)
+    recording = Recording(probe.only, probe.without, probe.watch, lowers=probe.route is Route.COMPILE)
+    with (
+        program.precision_of(case),
+        branches.traced(recording, probe.custom) if probe.coverage else contextlib.nullcontext(),
+        routes.compiler(probe, eager, recording) as compiled,
+    ):
+        eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
+        verdict, variant = _compare_calls(case, eager, compiled), None
+        if verdict.status is Status.PASSED and probe.screening and recording.fired:
+            for other in datasets.variants(case):
+                if (found := _compare_calls(other, eager, compiled)).failed:
+                    verdict, variant = found, other
+                    break
+        failure = _failure_of(verdict, probe, recording)
+        if failure is None or (verdict.error and crashes.is_gpu_fault(verdict.error) and verdict.kind is not Kind.CRASH):
+            failure = _judge_eager(case, eager, verdict) or failure or recording.broken_graph
+    return Outcome(
+        Status.FAILED if failure else verdict.status,
+        failure,
+        tuple(recording.fired),
+        tuple(recording.deferred),
+        verdict.detail,
+        variant,
+        recording.touched,
+        recording.graphs,
+        frozenset(recording.branches),
+    )
+
+
+def _compare_calls(case: Case, eager: Function, compiled: Function) -> Verdict:
+    result = PASSED
+    for call in range(len(case.later_calls) + 1):
+        verdict = compare(eager, compiled, program.input_maker(case, call), gradients=case.training)
+        if verdict.failed:
+            return dataclasses.replace(verdict, detail=f"in call {call + 1}, {verdict.detail}") if call else verdict
+        if verdict.status is Status.INVALID:
+            return result if call else verdict
+        if verdict.status is Status.INCONCLUSIVE:
+            result = verdict
+    return result
+
+
+def _failure_of(verdict: Verdict, probe: Probe, recording: Recording) -> Failure | None:
+    if verdict.kind is None:
+        return None
+    raised = verdict.error if verdict.kind in (Kind.CRASH, Kind.RECURSION) else None
+    signature = ""
+    if raised is not None:
+        if crashes.is_out_of_disk(raised):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        signature = crashes.signature(raised, recording.inside is not None, tuple(p.path for p in probe.custom))
+    origin = crashes.origin(raised, probe.route is Route.COMPILE)
+    return Failure(verdict.kind, verdict.detail, signature, verdict.tolerance, recording.inside, origin)
+
+
+def _judge_eager(case: Case, eager: Function, verdict: Verdict) -> Failure | None:
+    """GPU kernels, and kernels given misaligned operands, can be wrong on both sides alike."""
+    misaligned = any(spec.layout.offset for spec in case.inputs)
+    if not (misaligned or is_gpu(case.device)):
+        return None
+    if verdict.error is not None:
+        if crashes.is_gpu_fault(verdict.error) or (misaligned and _runs_aligned(case, eager)):
+            return Failure(Kind.CRASH, f"eager raises {describe(verdict.error)}", Origin.EAGER, origin=Origin.EAGER)
+        return None
+    own = compare_with_float64(eager, program.input_maker(case), gradients=case.training)
+    if own.kind is None:
+        return None
+    return Failure(own.kind, f"in eager, {own.detail}", Origin.EAGER, own.tolerance, origin=Origin.EAGER)
+
+
+def _runs_aligned(case: Case, eager: Function) -> bool:
+    if any(spec.base for spec in case.inputs):
+        return False  # eager rightly refuses some writes to inputs that overlap
+    inputs = tuple(replace(spec, layout=replace(spec.layout, offset=0)) for spec in case.inputs)
+    try:
+        observe(eager, program.input_maker(replace(case, inputs=inputs))(), case.training)
+    except Exception:
+        return False
+    return True

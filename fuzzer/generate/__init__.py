@@ -1,0 +1,1 @@
+"""Makes cases. Nothing here imports torch."""

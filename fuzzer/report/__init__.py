@@ -1,0 +1,1 @@
+"""What people read: repro scripts, issue texts, summaries and merged reports."""

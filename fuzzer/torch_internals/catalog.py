@@ -1,0 +1,118 @@
+"""Reads from the installed torch which passes and settings it has."""
+
+import importlib
+import platform
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from fuzzer.errors import InputError
+from fuzzer.passes import Catalog, Target
+
+OLDEST_TORCH = (2, 11)
+_NEEDED = {
+    "torch._inductor.compile_fx": ("compile_fx", "_recursive_post_grad_passes", "_recursive_joint_graph_passes"),
+    "torch._inductor.fx_passes.group_batch_fusion": ("PRE_GRAD_FUSIONS", "apply_group_batch_fusion"),
+    "torch._inductor.fx_passes.split_cat": ("PRE_GRAD_PATTERNS", "POST_GRAD_PATTERNS"),
+    "torch._inductor.pattern_matcher": ("PatternMatcherPass", "LoweringPatternEntry"),
+}
+_HELPERS = ("normalization_pass", "normalization_aten_pass")
+_PERMUTE = ("linear_permute_fusion", "permute_linear_fusion", "permute_matmul_fusion")
+_ABOUT_PRODUCTS_OR_JOINS = re.compile(r"(^|_)(add|b|badd)?mm($|_)|bias|(^|_)cat(_|$)|split")
+
+
+def require_supported_torch() -> None:
+    version = tuple(int(part) for part in re.findall(r"\d+", torch.__version__)[:2])
+    if version < OLDEST_TORCH:
+        raise InputError(f"torch {torch.__version__} is unsupported: fusefuzz needs torch 2.11 or newer")
+    for module, names in _NEEDED.items():
+        try:
+            loaded = importlib.import_module(module)
+        except ImportError as error:
+            raise InputError(f"torch {torch.__version__} is unsupported: cannot import {module}: {error}") from None
+        for name in names:
+            if not hasattr(loaded, name):
+                raise InputError(f"torch {torch.__version__} is unsupported: it lacks {module}.{name}")
+
+
+def read_catalog() -> Catalog:
+    from torch._inductor import config
+
+    settings = frozenset(config._config)
+    targets = (*_optional_targets(), *_default_targets(), *_configured_targets())
+    return Catalog(
+        torch=str(torch.__version__),
+        python=platform.python_version(),
+        targets={target.name: target for target in targets if settings.issuperset(target.switch)},
+        settings=settings,
+        gpus=tuple(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())),
+        cpu=_cpu_model(),
+        compiler_problem=_compiler_problem(),
+    )
+
+
+def _optional_targets() -> Iterator[Target]:
+    from torch._inductor.fx_passes import decompose_mem_bound_mm, group_batch_fusion, pre_grad, split_cat  # noqa: F401
+
+    pre_grad.lazy_init()
+    for early, fusions, patterns in (
+        (True, group_batch_fusion.PRE_GRAD_FUSIONS, split_cat.PRE_GRAD_PATTERNS),
+        (False, group_batch_fusion.POST_GRAD_FUSIONS, split_cat.POST_GRAD_PATTERNS),
+    ):
+        group = "pre_grad_fusion_options" if early else "post_grad_fusion_options"
+        for name in fusions:
+            fbgemm = name == "group_linear"
+            missing = "it needs fbgemm_gpu" if fbgemm and not group_batch_fusion.has_fbgemm else None
+            switch = {group: {name: {"require_fbgemm": True} if fbgemm else {}}}
+            yield Target(name, early, switch, batch=True, unavailable=missing)
+        for name, matcher in patterns.items():
+            missing = None if matcher.patterns else "torch registers no pattern under this name"
+            yield Target(name, early, {group: {name: {}}}, helper=name in _HELPERS, unavailable=missing)
+
+
+def _default_targets() -> Iterator[Target]:
+    from torch._inductor.fx_passes import joint_graph, post_grad
+    from torch._inductor.pattern_matcher import LoweringPatternEntry
+
+    yield Target("sink_cat_after_pointwise", pre_grad=True)
+    for module in (joint_graph, post_grad):
+        for matcher in module.pass_patterns:
+            for entry in (entry for entries in matcher.patterns.values() for entry in entries):
+                handler = getattr(entry, "handler", None)
+                if handler and handler.__module__ == module.__name__ and _ABOUT_PRODUCTS_OR_JOINS.search(handler.__name__):
+                    name = handler.__name__
+                    yield Target(
+                        name,
+                        pre_grad=False,
+                        switch={"max_autotune_gemm": True} if name == "mm_plus_mm" else {},
+                        gpu_only=name.startswith("unfuse") or name == "bmm_to_mm",
+                        compile_only=isinstance(entry, LoweringPatternEntry),
+                    )
+
+
+def _configured_targets() -> Iterator[Target]:
+    for name in _PERMUTE:
+        yield Target(name, True, {"permute_fusion": True}, gpu_only=True)
+    yield Target("pad_mm", False, {"force_shape_pad": True}, gpu_only=True)
+    yield Target("concat_linear", False, {"freezing": True, "cpp.enable_concat_linear": True})
+    yield Target("binary_folding", False, {"freezing": True, "enable_linear_binary_folding": True})
+    missing = None if torch.backends.mkldnn.is_available() else "this build of torch has no oneDNN"
+    yield Target("mkldnn_fusion", False, {"freezing": True}, cpu_only=True, unavailable=missing)
+
+
+def _compiler_problem() -> str | None:
+    from torch._inductor import config
+
+    names = [name for name in ([config.cpp.cxx] if isinstance(config.cpp.cxx, str) else config.cpp.cxx) if name]
+    if any(shutil.which(name) for name in names):
+        return None
+    return f"no C++ compiler: {' or '.join(names)} was not found. Install one, set CXX, or use --level passes"
+
+
+def _cpu_model() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return found[1] if found else platform.machine()

@@ -1,0 +1,121 @@
+"""Loads passes from users' files and installs them in Inductor's hooks."""
+
+import contextlib
+import functools
+import inspect
+import linecache
+import sys
+import types
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._inductor import config, custom_graph_pass
+from torch.fx import Graph
+
+from fuzzer.errors import InputError, unknown
+from fuzzer.execute.protocol import Rewrite
+from fuzzer.passes import CustomPass, Stage
+from fuzzer.torch_internals.fake_cuda import labelled_cuda
+from fuzzer.torch_internals.graph_checks import check_graph
+from fuzzer.torch_internals.hooks import Recording, target_name, whole_state
+from oracles.differential import describe
+
+_InferenceAware: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
+
+
+@functools.cache
+def _module(path: str, source: str) -> types.ModuleType:
+    module = types.ModuleType(f"fusefuzz_pass_{uuid.uuid4().hex}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module
+    sys.path.append(str(Path(path).parent))
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    # The file may also be a script that installs the pass and compiles with it; neither should happen here.
+    settings = {key: getattr(config, key) for key in (stage.hook for stage in Stage)}
+    try:
+        with config.patch(settings), mock.patch.object(torch, "compile", _not_compiled):
+            exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path}: the custom pass's file does not load: {describe(error)}") from None
+    return module
+
+
+def _not_compiled(function: Any = None, **_: Any) -> Any:
+    return _not_compiled if function is None else function
+
+
+@functools.cache
+def load(custom: CustomPass) -> Callable[..., Any]:
+    names = vars(_module(custom.path, custom.source))
+    if custom.attribute not in names:
+        known = [name for name, value in names.items() if callable(value)]
+        raise InputError(f"{custom.path}: {unknown('custom pass', custom.attribute, known)}")
+    found = names[custom.attribute]
+    try:
+        found = found() if inspect.isclass(found) else found
+        inspect.signature(found).bind(*[None] * (1 + _wants_inference(found)))
+    except Exception as error:
+        raise InputError(f"{custom.path}: {custom.attribute} cannot be called on a graph: {describe(error)}") from None
+    return found  # type: ignore[no-any-return]
+
+
+def load_form(custom: CustomPass) -> tuple[bool, bool]:
+    """Whether the name is a class, and whether the pass takes `is_inference`. A repro script needs both."""
+    return inspect.isclass(vars(_module(custom.path, custom.source))[custom.attribute]), _wants_inference(load(custom))
+
+
+def _wants_inference(function: Any) -> bool:
+    return _InferenceAware is not custom_graph_pass.CustomGraphPass and isinstance(function, _InferenceAware)
+
+
+def hook_settings(passes: Sequence[CustomPass], recording: Recording, fake_cuda: bool) -> dict[str, Any]:
+    """The Inductor config that runs `passes`, each in its stage and in the given order."""
+    stages = {stage: [custom for custom in passes if custom.stage is stage] for stage in Stage}
+    return {stage.hook: _Hook(members, recording, fake_cuda) for stage, members in stages.items() if members}
+
+
+class _Hook(_InferenceAware):  # type: ignore[misc]
+    def __init__(self, passes: list[CustomPass], recording: Recording, fake_cuda: bool) -> None:
+        self._passes = [(custom, load(custom)) for custom in passes]
+        self._recording = recording
+        self._relabels = fake_cuda and passes[0].stage in (Stage.PRE_GRAD, Stage.JOINT)
+
+    def __deepcopy__(self, memo: Any) -> "_Hook":
+        return self
+
+    def __reduce__(self) -> Any:
+        return str, ("custom pass",)  # Inductor pickles its config for logs
+
+    def uuid(self) -> None:
+        return None
+
+    def __call__(self, graph: Graph, is_inference: bool = True) -> None:
+        for custom, function in self._passes:
+            if self._recording.allows(Rewrite(custom.name)):
+                arguments = (graph, is_inference) if _wants_inference(function) else (graph,)
+                # Autograd aborts the process on a fake CUDA tensor that requires a gradient.
+                relabels = self._relabels and (custom.stage is Stage.JOINT or not torch.is_grad_enabled())
+                with labelled_cuda(graph) if relabels else contextlib.nullcontext():
+                    self._run(custom.name, graph, functools.partial(function, *arguments))
+
+    def _run(self, name: str, graph: Graph, action: Callable[[], Any]) -> None:
+        recording = self._recording
+        before = {node: (node.target, node.args, node.kwargs) for node in graph.nodes}
+        operators = {node: target_name(node) for node in graph.nodes if node.op.startswith("call")}
+        used = {node for node in graph.nodes if node.users}
+        recording.run(Rewrite(name), graph, lambda: whole_state(graph), action)
+        if Rewrite(name) not in recording.fired:
+            return
+        replaced = {
+            operator
+            for node, operator in operators.items()
+            if node._erased or before[node][0] != node.target or (node in used and not node.users)
+        }
+        recording.touched[name] = recording.touched.get(name, frozenset()) | replaced
+        if not recording.lowers and recording.broken_graph is None:
+            changed = [node for node in graph.nodes if before.get(node) != (node.target, node.args, node.kwargs)]
+            recording.broken_graph = check_graph(graph, changed, Rewrite(name))

@@ -1,0 +1,207 @@
+"""The four ways to take a case through the compiler. Each gives a function that compiles when first called."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, fx
+from torch._dynamo import config as dynamo_config
+from torch._functorch import config as functorch_config
+from torch._guards import TracingContext, detect_fake_mode, tracing
+from torch._inductor import compile_fx, config
+from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch._inductor.virtualized import V
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from fuzzer.case.model import Case
+from fuzzer.case.vocabulary import FAKE_CUDA, OPTION_GROUPS
+from fuzzer.execute.protocol import Probe, Route
+from fuzzer.passes import Stage
+from fuzzer.torch_internals import custom, fake_cuda
+from fuzzer.torch_internals.fx_graph import build_module
+from fuzzer.torch_internals.hooks import Recording, recorded
+
+Function = Callable[..., Any]
+PYTHON_RECURSION_LIMIT = 1000
+# A cache hit would skip the passes.
+_NO_CACHES = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "autotune_remote_cache": False}
+
+
+@contextlib.contextmanager
+def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator[Function]:
+    """`function`, the case in Python, as the probe's route compiles it. Backward compiles late, so stay inside."""
+    case = probe.case
+    pretending = case.device == FAKE_CUDA
+    extra = [custom_pass for custom_pass in probe.custom if custom_pass.name in case.extra_passes]
+    settings = {**_NO_CACHES, **_usable_config(case), **custom.hook_settings(extra, recording, pretending)}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(config.patch(settings))
+        stack.enter_context(functorch_config.patch(enable_autograd_cache=False))
+        stack.enter_context(recorded(recording))
+        # Inductor raises the limit for good, which would make one case's verdict depend on the cases before it.
+        stack.callback(sys.setrecursionlimit, sys.getrecursionlimit())
+        if pretending:
+            stack.enter_context(fake_cuda.gpu_gates_open())
+            if case.config.get("force_shape_pad") and not case.training:
+                stack.enter_context(_joint_passes_on_fake_cuda())
+            else:  # deciding whether to pad would time real kernels
+                stack.enter_context(config.patch(shape_padding=False))
+        if probe.route is Route.PRE_GRAD:
+            fakes = any(custom_pass.stage is Stage.PRE_GRAD for custom_pass in extra)
+            yield _on_first_call(functools.partial(_through_pre_grad, case, fakes))
+        elif probe.route is Route.AOT:
+            early = bool(case.config.get(OPTION_GROUPS[0]) or extra or _has_cat(case))
+            yield _on_first_call(functools.partial(_through_aot, case, early))
+        else:
+            stack.callback(torch._dynamo.reset)
+            stack.enter_context(dynamo_config.patch(_dynamo_settings()))
+            backend: Any = probe.backend if probe.route is Route.COMPILE else functools.partial(_all_passes, case)
+            yield _marking_dynamic(case, torch.compile(function, backend=backend, dynamic=case.dynamic or None))
+
+
+def _usable_config(case: Case) -> dict[str, Any]:
+    """The case's config, for this torch: releases add and drop settings, and move passes between option groups."""
+    from torch._inductor.fx_passes import group_batch_fusion as batch
+    from torch._inductor.fx_passes import split_cat
+
+    usable = {key: value for key, value in case.config.items() if key in config._config}
+    chosen = {name: dict(options) for key in OPTION_GROUPS for name, options in case.config.get(key, {}).items()}
+    early = {*batch.PRE_GRAD_FUSIONS, *split_cat.PRE_GRAD_PATTERNS}
+    late = {*batch.POST_GRAD_FUSIONS, *split_cat.POST_GRAD_PATTERNS}
+    groups = zip(OPTION_GROUPS, (early, late), strict=True)
+    return usable | {key: {name: chosen[name] for name in chosen if name in names} for key, names in groups}
+
+
+def _dynamo_settings() -> dict[str, Any]:
+    # Past the limit Dynamo would quietly run eager, and remembered shapes would leak from one case into the next.
+    wanted = {"recompile_limit": 128, "automatic_dynamic_local_pgo": False}
+    return {key: value for key, value in wanted.items() if key in dynamo_config._config}
+
+
+def _has_cat(case: Case) -> bool:
+    return any(node.op == "torch.cat" for node in case.nodes)
+
+
+def _on_first_call(build: Callable[[Sequence[Tensor]], Function]) -> Function:
+    built: list[Function] = []
+
+    def call(*args: Tensor) -> Any:
+        if not built:
+            built.append(build(args))
+        return built[0](*args)
+
+    return call
+
+
+def _marking_dynamic(case: Case, compiled: Function) -> Function:
+    def call(*args: Tensor) -> Any:
+        for spec, tensor in zip(case.inputs, args, strict=True):
+            for dim in spec.dynamic_dims:
+                torch._dynamo.maybe_mark_dynamic(tensor, dim)
+        return compiled(*args)
+
+    return call
+
+
+def _fakes(args: Sequence[Tensor]) -> tuple[Any, list[Tensor]]:
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    return mode, [mode.from_tensor(tensor, static_shapes=True) for tensor in args]
+
+
+def _through_pre_grad(case: Case, fakes: bool, args: Sequence[Tensor]) -> Function:
+    """Real tensors serve as example values where no user's pass reads them: small ones run faster than fakes."""
+    if fakes:
+        mode, examples = _fakes(args)
+    else:
+        mode, examples = contextlib.nullcontext(), [_copy(tensor) for tensor in args]
+    with mode:
+        module = compile_fx._recursive_pre_grad_passes(build_module(case, examples), examples)
+    return _runner(module)
+
+
+def _runner(module: fx.GraphModule) -> Function:
+    interpreter = fx.Interpreter(module)
+    interpreter.extra_traceback = False
+    return interpreter.run
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    storage = tensor.untyped_storage().clone()
+    copy = tensor.new_empty(0).set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def _through_aot(case: Case, example_values: bool, args: Sequence[Tensor]) -> Function:
+    mode, examples = _fakes(args)
+    with mode:
+        module = build_module(case, examples if example_values else None)
+    with tracing(TracingContext(mode)):
+        return _all_passes(case, module, examples)
+
+
+def _all_passes(case: Case, module: fx.GraphModule, examples: Sequence[Any]) -> Function:
+    pretending = case.device == FAKE_CUDA
+    compiled: Function = compile_fx.compile_fx(
+        module,
+        examples,
+        inner_compile=functools.partial(_post_grad_only, pretending),
+        decompositions=fake_cuda.decompositions() if pretending else None,
+    )
+    return compiled
+
+
+def _post_grad_only(pretending: bool, module: fx.GraphModule, examples: Sequence[Any], **options: Any) -> Function:
+    """What Inductor does to a graph up to lowering, which is replaced by running the graph."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * PYTHON_RECURSION_LIMIT))
+    view_to_reshape(module)
+    with torch.no_grad():
+        mode = compile_fx.fake_tensor_prop(module, examples) or detect_fake_mode(examples)
+    orders = [_dense_order(result) for result in module.graph.output_node().args[0]]  # type: ignore[union-attr]
+    with V.set_fake_mode(mode), fake_cuda.labelled_cuda(module.graph) if pretending else contextlib.nullcontext():
+        compile_fx._recursive_post_grad_passes(module, is_inference=options.get("is_inference", False))
+    view_to_reshape(module)  # lowering treats the two alike
+    run = _runner(module)
+
+    def boxed(args: list[Any]) -> list[Any]:
+        with torch.no_grad(), torch._C._DisableAutocast():
+            results = [_laid_out(result, order) for result, order in zip(run(*args), orders, strict=True)]
+        args.clear()
+        return results
+
+    boxed._boxed_call = True  # type: ignore[attr-defined]
+    return boxed
+
+
+def _dense_order(result: Any) -> list[int] | None:
+    """The dimensions of a dense graph output from outermost to innermost. Lowering restores this order."""
+    value = result.meta.get("val") if isinstance(result, fx.Node) else None
+    if not isinstance(value, Tensor):
+        return None
+    sizes, strides = ([_hint(n) for n in numbers] for numbers in (value.shape, value.stride()))
+    order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
+    return order if torch.empty_strided(sizes, strides, device="meta").permute(order).is_contiguous() else None
+
+
+def _hint(number: Any) -> int:
+    return int(number.node.hint or 0) if isinstance(number, torch.SymInt) else int(number)
+
+
+def _laid_out(result: Any, order: list[int] | None) -> Any:
+    if order is None or result.dim() != len(order) or result.permute(order).is_contiguous():
+        return result
+    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
+
+
+def _joint_passes_on_fake_cuda() -> contextlib.AbstractContextManager[Any]:
+    original = compile_fx._recursive_joint_graph_passes
+
+    def relabelled(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
+        with fake_cuda.labelled_cuda(module.graph):
+            return original(module, *args, **kwargs)
+
+    return mock.patch.object(compile_fx, "_recursive_joint_graph_passes", relabelled)

@@ -1,0 +1,1 @@
+"""Processes that run jobs under time and memory limits."""

@@ -1,0 +1,62 @@
+"""All the oracles together, on two functions that should be the same."""
+
+import functools
+from collections.abc import Callable
+
+from oracles.envelope import Envelope
+from oracles.numeric import check_numbers
+from oracles.observation import Function, InputMaker, observe
+from oracles.structure import check_aliasing, check_strides, check_types
+from oracles.verdict import Kind, Status, Verdict, failure
+
+
+def compare(reference: Function, candidate: Function, make_inputs: InputMaker, *, gradients: bool = False) -> Verdict:
+    """Judge `candidate` against `reference`.
+
+    `make_inputs` returns the arguments. It is called several times and must return equal, fresh tensors each time,
+    since either function may change them. With `gradients`, those of the inputs that require one are judged too.
+    """
+    reference_args, candidate_args = make_inputs(), make_inputs()
+    try:
+        expected = observe(reference, reference_args, gradients)
+    except Exception as refusal:
+        try:
+            observe(candidate, candidate_args, gradients)
+        except Exception:
+            return Verdict(Status.INVALID, detail=describe(refusal), error=refusal)
+        return failure(Kind.ACCEPTS_INVALID, f"it runs, but eager raises {describe(refusal)}", error=refusal)
+    try:
+        actual = observe(candidate, candidate_args, gradients)
+    except Exception as error:
+        kind = Kind.RECURSION if isinstance(root_cause(error), RecursionError) else Kind.CRASH
+        return failure(kind, describe(error), error=error)
+    if wrong_type := check_types(expected, actual):
+        return wrong_type
+    numbers = check_numbers(expected, actual, _envelope_of(reference, make_inputs, gradients))
+    if numbers.failed:
+        return numbers
+    return check_aliasing(expected, actual) or check_strides(expected, actual) or numbers
+
+
+def compare_with_float64(function: Function, make_inputs: InputMaker, *, gradients: bool = False) -> Verdict:
+    """Judge `function`'s own kernels against the same operators in float64, on aligned copies on the CPU."""
+    seen = observe(function, make_inputs(), gradients)
+    return check_numbers(seen, None, _envelope_of(function, make_inputs, gradients))
+
+
+def _envelope_of(function: Function, make_inputs: InputMaker, gradients: bool) -> Callable[[], Envelope]:
+    return functools.cache(lambda: Envelope(function, make_inputs(), gradients))
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The exception inside the wrappers that torch.compile puts around it."""
+    while isinstance(inner := getattr(error, "inner_exception", None) or error.__cause__, BaseException):
+        error = inner
+    if "RecursionError" in str(error) and error.__context__ is not None:
+        return root_cause(error.__context__)
+    return error
+
+
+def describe(error: BaseException) -> str:
+    cause = root_cause(error)
+    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:300]}".removesuffix(": ")

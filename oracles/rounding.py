@@ -1,0 +1,80 @@
+"""How much each ATen operator may round, in any correct implementation."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import torch
+
+from oracles.tape import Place, Step, flatten
+
+TF32_UNIT = 2.0**-10
+
+# These move or select values, and round only when they change the dtype.
+_EXACT = frozenset({
+    "_to_copy", "copy", "clone", "cat", "stack", "repeat", "flip", "roll", "constant_pad_nd", "tril", "triu",
+    "index", "index_select", "gather", "embedding", "where", "masked_fill", "slice_scatter", "select_scatter",
+    "slice_backward", "select_backward", "relu", "threshold_backward", "neg", "abs", "sgn", "sign",
+    "max", "min", "amax", "amin", "maximum", "minimum", "argmax", "argmin", "sort", "topk", "max_pool2d_with_indices",
+    "eq", "ne", "lt", "le", "gt", "ge", "isnan", "isinf", "zeros", "zeros_like", "new_zeros", "zero", "ones",
+    "ones_like", "new_ones", "arange", "lift_fresh_copy", "floor", "ceil", "round", "trunc",
+})  # fmt: skip
+# These select too, but may bring in a scalar that the dtype cannot hold.
+_SELECTING = frozenset({"clamp", "clamp_min", "clamp_max", "hardtanh", "nan_to_num", "full", "full_like", "fill"})
+# IEEE 754 fixes what these make of an infinity. Elsewhere an equivalent formula may turn one into NaN.
+_STRICT = _EXACT | _SELECTING | {"add", "sub", "rsub", "mul", "div", "tanh", "sigmoid"}
+# Usual formulas for these subtract from 1, so their error is absolute rather than relative to the result.
+_BOUNDED = frozenset({"tanh", "sigmoid", "erf", "erfc", "sin", "cos", "expm1", "log", "log1p", "_log_softmax", "elu"})
+_GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish"})
+_PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"})
+
+
+@dataclass(frozen=True, slots=True)
+class Rounding:
+    """Relative errors of a step's operands and results, and an absolute one (times the first operand if `gated`)."""
+
+    operands: float = 0.0
+    results: bool = False
+    absolute: float = 0.0
+    gated: bool = False
+    strict: bool = True
+
+
+@functools.cache
+def unit(dtype: torch.dtype) -> float:
+    """Twice the largest relative error of one rounding. float64 gets more, since the reference rounds as well."""
+    if not dtype.is_floating_point:
+        return 0.0
+    return torch.finfo(dtype).eps * (4 if dtype is torch.float64 else 1)
+
+
+def rounding_of(step: Step) -> Rounding:
+    name = step.op.overloadpacket.__name__.removesuffix("_")
+    operands = [arg for arg in flatten([step.args, list(step.kwargs.values())]) if isinstance(arg, Place)]
+    results = [place for place in step.results if place] + step.written
+    coarsest = max((unit(place.dtype) for place in results), default=0.0)
+    if name in _EXACT:
+        narrows = any(unit(place.dtype) < coarsest and place.dtype is not torch.bool for place in operands)
+        return Rounding(results=narrows)
+    if name in _SELECTING:
+        return Rounding(results=True)
+    # Half-precision kernels compute and accumulate in float32.
+    inner = min(coarsest, unit(torch.float32))
+    error = max(coarsest, inner * math.sqrt(_terms(name, operands, results)))
+    if step.tf32 and coarsest == unit(torch.float32):
+        error = max(error, TF32_UNIT)
+    absolute = 2 * inner if name in _BOUNDED or name in _GATED else 0.0
+    return Rounding(error, True, absolute, name in _GATED, name in _STRICT)
+
+
+def _terms(name: str, operands: list[Place], results: list[Place]) -> int:
+    """About how many terms are summed into one element of the result."""
+    if not operands or not results:
+        return 1
+    if name in _PRODUCTS:
+        return max(operands[-2].shape[-1], 1)
+    if "conv" in name:
+        return max(math.prod(place.shape[1:]) for place in operands)
+    if "norm" in name or "softmax" in name or "attention" in name:
+        return max((*operands[0].shape, 1))
+    return max(math.prod(operands[0].shape) // max(math.prod(results[0].shape), 1), 1)

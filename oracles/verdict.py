@@ -1,0 +1,54 @@
+"""What an oracle answers."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """How a program failed."""
+
+    CRASH = "crash"
+    VALUES = "values"
+    DTYPE = "dtype"
+    SHAPE = "shape"
+    STRIDE = "stride"
+    ALIAS = "alias"
+    MUTATION = "mutation"
+    GRADIENT = "gradient"
+    ACCEPTS_INVALID = "accepts-invalid"
+    TIMEOUT = "timeout"
+    RECURSION = "recursion"
+    GROWTH = "growth"
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    INVALID = "invalid"  # both sides raise
+    INCONCLUSIVE = "inconclusive"  # they differ, but rounding could explain any difference
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`kind` is set exactly when the status is FAILED.
+
+    For a numeric failure, `tolerance` is an absolute difference that rounding does not reach.
+    For an exception, `error` is the exception.
+    """
+
+    status: Status
+    kind: Kind | None = None
+    detail: str = ""
+    tolerance: float | None = None
+    error: BaseException | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status is Status.FAILED
+
+
+PASSED = Verdict(Status.PASSED)
+
+
+def failure(kind: Kind, detail: str, tolerance: float | None = None, error: BaseException | None = None) -> Verdict:
+    return Verdict(Status.FAILED, kind, detail, tolerance, error)
