@@ -9,6 +9,7 @@ from fuzzer.execute.protocol import Origin
 from oracles.differential import root_cause
 
 _GPU_FAULT = re.compile(r"CUDA error|CUBLAS_STATUS|misaligned address|illegal memory access")
+_NO_GPU = re.compile(r"not linked with support for cuda|not compiled with CUDA|No CUDA GPUs|NVIDIA driver|CUDA driver")
 _LOWERING_FILES = ("_inductor/graph.py", "_inductor/lowering.py", "_inductor/scheduler.py", "_inductor/ir.py")
 
 
@@ -38,6 +39,10 @@ def origin(error: BaseException | None, generates_code: bool) -> Origin:
 
 def is_gpu_fault(error: BaseException) -> bool:
     return bool(_GPU_FAULT.search(str(root_cause(error))))
+
+
+def wanted_a_real_gpu(error: BaseException) -> bool:
+    return bool(_NO_GPU.search(str(root_cause(error))))
 
 
 def is_out_of_disk(error: BaseException) -> bool:

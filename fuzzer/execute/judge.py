@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fuzzer.case.model import Case
-from fuzzer.case.vocabulary import is_gpu
+from fuzzer.case.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.execute import crashes, datasets, program
 from fuzzer.execute.protocol import Failure, Origin, Outcome, Probe, Route
 from fuzzer.torch_internals import branches, routes
@@ -25,6 +25,8 @@ Function = Callable[..., Any]
 def judge(probe: Probe) -> Outcome:
     case = probe.case
     eager = program.function_of(case)
+    if probe.valid_only and not _runs(case, program.under_autocast(case, eager)):
+        return Outcome(Status.INVALID)
     recording = Recording(probe.only, probe.without, probe.watch, lowers=probe.route is Route.COMPILE)
     with (
         program.precision_of(case),
@@ -38,6 +40,8 @@ def judge(probe: Probe) -> Outcome:
                 if (found := _compare_calls(other, eager, compiled)).failed:
                     verdict, variant = found, other
                     break
+        if case.device == FAKE_CUDA and verdict.error and crashes.wanted_a_real_gpu(verdict.error):
+            verdict = Verdict(Status.INCONCLUSIVE, detail=f"a pass needs a real GPU: {verdict.detail}")
         failure = _failure_of(verdict, probe, recording)
         if failure is None or (verdict.error and crashes.is_gpu_fault(verdict.error) and verdict.kind is not Kind.CRASH):
             failure = _judge_eager(case, eager, verdict) or failure or recording.broken_graph
@@ -99,8 +103,12 @@ def _runs_aligned(case: Case, eager: Function) -> bool:
     if any(spec.base for spec in case.inputs):
         return False  # eager rightly refuses some writes to inputs that overlap
     inputs = tuple(replace(spec, layout=replace(spec.layout, offset=0)) for spec in case.inputs)
+    return _runs(replace(case, inputs=inputs), eager)
+
+
+def _runs(case: Case, eager: Function) -> bool:
     try:
-        observe(eager, program.input_maker(replace(case, inputs=inputs))(), case.training)
+        observe(eager, program.input_maker(case)(), case.training)
     except Exception:
         return False
     return True

@@ -74,14 +74,15 @@ class Outcome:
     touched: dict[str, frozenset[str]] = field(default_factory=dict)  # the operators that each custom pass replaced
     graphs: tuple[str, str] | None = None  # before and after the watched pass
     branches: frozenset[str] = frozenset()
+    lost: bool = False  # the worker died or was stopped, so nothing is known of what fired
 
 
 @dataclass(frozen=True)
 class Probe:
     """A job: judge `case` by one route.
 
-    With `only`, no other pass runs; those in `without` never do. `screening` marks a case's first visit, which may
-    skip execution if nothing fired, and tries more data if something did.
+    With `only`, no other pass runs; those in `without` never do. `screening` marks a case's first visit, which also
+    tries more data if a pass fired. `valid_only` spares compiling a case that eager refuses.
     """
 
     case: Case
@@ -90,6 +91,7 @@ class Probe:
     only: frozenset[Rewrite] | None = None
     without: frozenset[Rewrite] = frozenset()
     screening: bool = False
+    valid_only: bool = False
     watch: Rewrite | None = None
     backend: str = "inductor"
     coverage: bool = False

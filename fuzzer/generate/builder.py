@@ -111,6 +111,7 @@ class Builder:
 
     def pieces(self, whole: Value, source: Value, shapes: Sequence[Shape]) -> list[Value]:
         """The several results of the call that made `whole`, which are views of `source`."""
+        self._used.add(whole.ref.name)
         writable = source.writable and not self.setting.training
         return [Value(Ref(whole.ref.name, i), shape, source.dtype, False, writable) for i, shape in enumerate(shapes)]
 

@@ -4,7 +4,7 @@ Tracing on fake CUDA tensors themselves needs a CUDA context for autograd and fo
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -39,7 +39,49 @@ def gpu_gates_open() -> Iterator[None]:
         ):
             if hasattr(owner, name):
                 stack.enter_context(mock.patch.object(owner, name, lambda *_, answer=answer, **__: answer))
+        for method in (__getitem__, __setitem__, copy_, contiguous):
+            stack.enter_context(mock.patch.object(FakeTensor, method.__name__, _on_cuda_only(method), create=True))
         yield
+
+
+def _on_cuda_only(method: Callable[..., Any]) -> Callable[..., Any]:
+    """These methods of Tensor select the device before they dispatch, which fails where there is none."""
+
+    def chosen(tensor: FakeTensor, *args: Any, **kwargs: Any) -> Any:
+        usual = getattr(torch.Tensor, method.__name__)
+        return (method if tensor.fake_device.type == "cuda" else usual)(tensor, *args, **kwargs)
+
+    return chosen
+
+
+def __getitem__(tensor: Any, index: Any) -> Any:
+    parts, dim = index if isinstance(index, tuple) else (index,), 0
+    if not all(part is None or part is ... or isinstance(part, int | slice | torch.SymInt) for part in parts):
+        return torch.Tensor.__getitem__(tensor, index)
+    for position, part in enumerate(parts):
+        if part is ...:
+            dim = tensor.dim() - sum(later is not None for later in parts[position + 1 :])
+        elif part is None:
+            tensor, dim = tensor.unsqueeze(dim), dim + 1
+        elif isinstance(part, slice):
+            if part != slice(None):
+                tensor = torch.ops.aten.slice.Tensor(tensor, dim, part.start, part.stop, part.step or 1)
+            dim += 1
+        else:
+            tensor = tensor.select(dim, part)
+    return tensor
+
+
+def __setitem__(tensor: Any, index: Any, value: Any) -> None:
+    (torch.ops.aten.copy_.default if isinstance(value, torch.Tensor) else torch.fill_)(tensor[index], value)
+
+
+def copy_(tensor: Any, source: Any, non_blocking: bool = False) -> Any:
+    return torch.ops.aten.copy_.default(tensor, source)
+
+
+def contiguous(tensor: Any, memory_format: torch.memory_format = torch.contiguous_format) -> Any:
+    return tensor if tensor.is_contiguous(memory_format=memory_format) else tensor.clone(memory_format=memory_format)
 
 
 def decompositions() -> dict[Any, Any]:

@@ -205,3 +205,17 @@ def _joint_passes_on_fake_cuda() -> contextlib.AbstractContextManager[Any]:
             return original(module, *args, **kwargs)
 
     return mock.patch.object(compile_fx, "_recursive_joint_graph_passes", relabelled)
+
+
+@contextlib.contextmanager
+def settings_restored() -> Iterator[None]:
+    """Around a script that may set config for good."""
+    before = {key: getattr(config, key) for key in ("freezing", *(stage.hook for stage in Stage))}
+    tf32, limit = torch.backends.cuda.matmul.allow_tf32, sys.getrecursionlimit()
+    try:
+        with config.patch({**before, **_NO_CACHES, "force_disable_caches": config.force_disable_caches}):
+            yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = tf32
+        sys.setrecursionlimit(limit)
+        torch._dynamo.reset()

@@ -1,0 +1,62 @@
+"""The parent's handle on the workers: it asks about cases, and always gets an outcome."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fuzzer.case.model import Case
+from fuzzer.errors import InputError, unknown
+from fuzzer.execute.protocol import Describe, Failure, Origin, Outcome, Probe, Route, Value
+from fuzzer.passes import Catalog, CustomPass, built_in_passes
+from fuzzer.workers.messages import Executor, ReadCatalog, WorkerLost
+from oracles import Kind, Status
+
+DIED = "process death"
+
+
+@dataclass(frozen=True)
+class Lab:
+    executor: Executor
+    catalog: Catalog
+    custom: tuple[CustomPass, ...]
+
+    @classmethod
+    def open(cls, executor: Executor, custom: tuple[CustomPass, ...] = ()) -> "Lab":
+        names = [custom_pass.name for custom_pass in custom]
+        if repeated := {name for name in names if names.count(name) > 1}:
+            raise InputError(f"two custom passes are named {min(repeated)!r}; findings could not tell them apart")
+        passes = (*custom, *(built_in for built_in in built_in_passes() if built_in.name not in names))
+        try:
+            return cls(executor, executor.run(ReadCatalog(passes)), passes)
+        except WorkerLost as lost:
+            raise InputError(f"loading the custom passes failed: {lost.reason}") from None
+
+    def probe(self, case: Case, route: Route, fresh: bool = False, **options: Any) -> Outcome:
+        """Judge a case. A dead or stuck worker is a failure of the case."""
+        try:
+            return self.executor.run(Probe(case, route, self.passes_of(case), **options), fresh)
+        except WorkerLost as lost:
+            origin = Origin.GENERATED_CODE if route is Route.COMPILE and not lost.timed_out else Origin.LOWERING
+            failure = Failure(
+                Kind.TIMEOUT if lost.timed_out else Kind.CRASH,
+                lost.reason,
+                "" if lost.timed_out else DIED,
+                origin=origin if route is Route.COMPILE else Origin.DECOMPOSITION,
+            )
+            return Outcome(Status.FAILED, failure, detail=lost.reason, lost=True)
+
+    def describe(self, case: Case) -> dict[tuple[str, int | None], Value]:
+        try:
+            return self.executor.run(Describe(case))
+        except WorkerLost:
+            return {}
+
+    def passes_of(self, case: Case) -> tuple[CustomPass, ...]:
+        known = {custom_pass.name: custom_pass for custom_pass in self.custom}
+        for name in case.extra_passes:
+            if name not in known:
+                raise InputError(f"{unknown('pass', name, known)}. Give a custom pass's file with --custom-pass")
+        return tuple(known[name] for name in case.extra_passes)
+
+    def require_compiler(self) -> None:
+        if self.catalog.compiler_problem:
+            raise InputError(self.catalog.compiler_problem)

@@ -1,0 +1,88 @@
+"""Names the pass at fault, by switching passes and single patterns off."""
+
+import bisect
+import re
+from dataclasses import dataclass
+
+from fuzzer.case.model import Case
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route, least_route
+from oracles import Kind
+
+REPEATS = 2
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A failure, and the least that must run for it: `culprit`, which is None if no pass is needed, and `helpers`."""
+
+    failure: Failure
+    route: Route
+    culprit: Rewrite | None
+    helpers: frozenset[Rewrite] = frozenset()
+
+    @property
+    def switches(self) -> frozenset[Rewrite]:
+        return self.helpers | ({self.culprit} if self.culprit else frozenset())
+
+
+def wording(failure: Failure) -> str:
+    """How an exception's message starts, without its numbers. Only comparable within one route."""
+    if failure.kind is not Kind.CRASH:
+        return ""
+    return " ".join(re.findall(r"[A-Za-z]{3,}", re.sub(r"^in call \d+, ", "", failure.detail))[:3])
+
+
+def cheapest_route(lab: Lab, case: Case, outcome: Outcome, route: Route) -> tuple[Outcome, Route]:
+    """The cheapest route that fails as `outcome` did by `route`."""
+    assert outcome.failure
+    early = any(lab.catalog.targets[r.name].pre_grad for r in outcome.fired if r.name in lab.catalog.targets)
+    for cheaper in (r for r in Route if least_route(case) <= r < route and (r or early or outcome.lost)):
+        found = lab.probe(case, cheaper)
+        if outcome.failure.resembles(found.failure):
+            return found, cheaper
+    return outcome, route
+
+
+def attribute(lab: Lab, case: Case, outcome: Outcome, route: Route) -> Cause | None:
+    """The first pass, in the order of firing, with which the failure appears. None if the failure does not repeat."""
+    failure = outcome.failure
+    assert failure
+
+    def fails(switches: list[Rewrite]) -> bool:
+        return failure.resembles(lab.probe(case, route, only=frozenset(switches)).failure)
+
+    if failure.inside is None and fails([]):
+        return Cause(failure, route, None)
+    suspects = _possible_passes(lab, case) if outcome.lost else list(outcome.fired)
+    if failure.inside is not None:
+        before, culprit = [rewrite for rewrite in suspects if rewrite != failure.inside], failure.inside
+    elif suspects:
+        count = bisect.bisect_left(range(len(suspects)), True, lo=1, key=lambda n: fails(suspects[:n]))
+        before, culprit = suspects[: count - 1], suspects[count - 1]
+    else:
+        return None
+    if fails([culprit]):
+        return Cause(failure, route, culprit)
+    if not any(fails([*before, culprit]) for _ in range(REPEATS)):
+        return None
+    for helper in list(before) if len(before) > 1 else ():
+        if fails([*(rewrite for rewrite in before if rewrite != helper), culprit]):
+            before.remove(helper)
+    return _blame(lab, Cause(failure, route, culprit, frozenset(before)), before)
+
+
+def _blame(lab: Lab, cause: Cause, before: list[Rewrite]) -> Cause:
+    """A general clean-up that trips over what a fusion left behind only reveals that fusion's fault."""
+    targets = lab.catalog.targets
+    fusions = [rewrite for rewrite in before if rewrite.name in targets and not targets[rewrite.name].helper]
+    if cause.culprit is None or cause.culprit.name in targets or not fusions:
+        return cause
+    return Cause(cause.failure, cause.route, fusions[-1], cause.switches - {fusions[-1]})
+
+
+def _possible_passes(lab: Lab, case: Case) -> list[Rewrite]:
+    """Every pass that may have run in a worker that died, in about the order in which they run."""
+    enabled = [target for target in lab.catalog.targets.values() if target.enabled_in(case)]
+    enabled.sort(key=lambda target: (not target.pre_grad, not target.helper, not target.extra))
+    return [Rewrite(target.name) for target in enabled]

@@ -1,0 +1,86 @@
+"""Confirms a finding with plain torch.compile, and gathers what its report shows."""
+
+import contextlib
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from fuzzer.case.model import Case
+from fuzzer.case.vocabulary import FAKE_CUDA
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Failure, Origin, Outcome, Route, least_route
+from fuzzer.triage import traits
+from fuzzer.triage.attribution import Cause
+from fuzzer.workers.messages import Stopped
+from oracles import Kind, Status
+
+
+@dataclass
+class Evidence:
+    """`ablation` has a result for each backend that was tried. `nearest` is a case that passes, and how it differs."""
+
+    failure: Failure
+    confirmed: bool | None = None
+    ablation: dict[str, str] = field(default_factory=dict)
+    graphs: tuple[str, str] | None = None
+    nearest: tuple[str, Case] | None = None
+
+
+def on_real_device(lab: Lab, case: Case) -> Case | None:
+    if case.device != FAKE_CUDA:
+        return case
+    return replace(case, device="cuda") if lab.catalog.gpus else None
+
+
+def gather(lab: Lab, case: Case, cause: Cause, confirm: bool) -> Evidence:
+    """As much as can be had before the workers are stopped."""
+    evidence = Evidence(cause.failure)
+    real = on_real_device(lab, case) if confirm else None
+    stuck = cause.failure.kind is Kind.TIMEOUT
+    with contextlib.suppress(Stopped):
+        if real:
+            _confirm(lab, real, cause, evidence)
+        if cause.culprit and not stuck:
+            evidence.graphs = lab.probe(case, cause.route, only=cause.switches, watch=cause.culprit).graphs
+        if cause.route is not Route.COMPILE and not stuck:
+            evidence.nearest = _nearest_passing(lab, case, cause)
+        for backend in ("aot_eager", "eager") if real and not stuck else ():
+            # What passes behind AOTAutograd has passed behind Dynamo alone.
+            passed = evidence.ablation.get("aot_eager") == _result(Outcome(Status.PASSED))
+            outcome = Outcome(Status.PASSED) if passed else lab.probe(real, Route.COMPILE, backend=backend)  # type: ignore[arg-type]
+            evidence.ablation[backend] = _result(outcome)
+    return evidence
+
+
+def _confirm(lab: Lab, case: Case, cause: Cause, evidence: Evidence) -> None:
+    outcome = lab.probe(case, Route.COMPILE)
+    failure = outcome.failure
+    if failure and failure.kind is not cause.failure.kind and cause.culprit:
+        # Lowering may show the same fault in another way, but it must be this pass's.
+        control = lab.probe(case, Route.COMPILE, without=frozenset({cause.culprit}))
+        failure = None if failure.resembles(control.failure) else failure
+    evidence.confirmed = failure is not None
+    evidence.failure = failure or evidence.failure
+    evidence.ablation["inductor"] = _result(outcome)
+
+
+def _nearest_passing(lab: Lab, case: Case, cause: Cause) -> tuple[str, Case] | None:
+    for trait in traits.traits_of(case):
+        other = traits.without(case, trait)
+        if lab.probe(other, max(cause.route, least_route(other)), only=cause.switches).status is Status.PASSED:
+            return f"without {trait}", other
+    if cause.culprit and (case.config or case.extra_passes):
+        other = replace(case, config={}, extra_passes=())
+        if lab.probe(other, cause.route).status is Status.PASSED:
+            return "under the default config", other
+    return None
+
+
+def _result(outcome: Outcome) -> str:
+    if outcome.failure:
+        return f"fails ({outcome.failure.kind})"
+    return {Status.PASSED: "agrees with eager", Status.INVALID: "raises, as eager does"}.get(outcome.status, "inconclusive")
+
+
+def origin_of(cause: Cause) -> Origin | None:
+    return None if cause.culprit else cause.failure.origin

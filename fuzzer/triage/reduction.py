@@ -1,0 +1,126 @@
+"""Shrinks an attributed failure while staying on its fault, and reads the fault's identity off the result."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from fuzzer.case import edits
+from fuzzer.case.model import Case
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Outcome, Route
+from fuzzer.minimize import reducer, structure
+from fuzzer.minimize.problem import Problem
+from fuzzer.triage import traits
+from fuzzer.triage.attribution import Cause, cheapest_route, wording
+from fuzzer.triage.finding import Identity
+from oracles import Kind
+
+# What any rewrite of a spelled-out operator touches, whichever fault it has.
+_PLUMBING = frozenset({
+    "aten.view", "aten.reshape", "aten.permute", "aten.t", "aten.expand", "aten._unsafe_view", "aten.clone",
+    "aten.unsqueeze", "aten.squeeze", "prims.convert_element_type", "getitem",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How far to shrink: with how many workers, for how long, and whether only as far as an identity needs."""
+
+    width: int = 1
+    seconds: float = math.inf
+    thorough: bool = True
+    on_progress: Callable[[Case], None] = lambda case: None
+
+
+@dataclass(frozen=True)
+class Reduced:
+    case: Case
+    cause: Cause
+    identity: Identity
+    minimal: bool
+
+
+def shrink(lab: Lab, case: Case, cause: Cause, effort: Effort) -> Reduced:
+    outcomes: dict[int, tuple[Case, Outcome]] = {}
+    best: list[Outcome] = []
+    route = cause.route
+
+    def shows_fault(candidate: Case) -> bool:
+        valid_only = cause.failure.kind is not Kind.ACCEPTS_INVALID and cause.culprit is not None
+        outcome = lab.probe(candidate, route, only=cause.switches, valid_only=valid_only)
+        if good := _same_fault(cause, outcome):
+            outcomes[id(candidate)] = (candidate, outcome)
+        return good
+
+    def adopted(candidate: Case) -> None:
+        best[:] = [outcomes[id(candidate)][1]]
+        outcomes.clear()
+        effort.on_progress(candidate)
+
+    problem = Problem(case, shows_fault, lab.describe, effort.width, effort.seconds, adopted)
+    if route is Route.DYNAMO:
+        # Without what needed Dynamo, every later step costs a fraction.
+        _, in_time = reducer.reduce(problem, reducer.ESSENTIAL[:3])
+        if best and in_time:
+            best[0], route = cheapest_route(lab, problem.case, best[0], route)
+            cause = dataclasses.replace(cause, route=route, failure=best[0].failure or cause.failure)
+    case, minimal = reducer.reduce(problem, reducer.ALL if effort.thorough else reducer.ESSENTIAL)
+    outcome = best[0] if best else lab.probe(case, route, only=cause.switches)
+    if outcome.failure and cause.failure.resembles(outcome.failure):
+        cause = dataclasses.replace(cause, failure=outcome.failure)
+    return Reduced(case, cause, identify(case, cause, outcome), minimal)
+
+
+def _same_fault(cause: Cause, outcome: Outcome) -> bool:
+    if outcome.failure is None or not cause.failure.resembles(outcome.failure):
+        return False
+    culprit_ran = cause.culprit is None or outcome.lost or cause.culprit.name in {r.name for r in outcome.fired}
+    return culprit_ran and wording(outcome.failure) == wording(cause.failure)
+
+
+def identify(case: Case, cause: Cause, outcome: Outcome) -> Identity:
+    failure, culprit = cause.failure, cause.culprit
+    if failure.signature and not failure.graph_check and culprit:
+        # The place where a pass raises, or the process dies, says more than the case that got it there.
+        return Identity(failure.kind, culprit.name, culprit.pattern, failure.signature)
+    if culprit is None:
+        names = {node.op.rpartition(".")[2] for node in case.nodes}
+        return Identity(failure.kind, None, "", failure.signature, traits.traits_of(case), tuple(sorted(names))[:6])
+    found = traits.traits_of(case)
+    operators = () if found else tuple(sorted(operators_touched(outcome, culprit.name)))
+    return Identity(failure.kind, culprit.name, culprit.pattern, failure.signature, found, operators)
+
+
+def operators_touched(outcome: Outcome, name: str) -> frozenset[str]:
+    return outcome.touched.get(name, frozenset()) - _PLUMBING
+
+
+def root_symptom(lab: Lab, reduced: Reduced) -> tuple[Case, Cause] | None:
+    """The same fault one step earlier, if the case's last operator only trips over it.
+
+    A wrong dtype makes the next product raise, a wrong stride the next view, and an alias spreads the next update.
+    """
+    case, cause = reduced.case, reduced.cause
+    if cause.culprit is None or cause.failure.signature or cause.route is Route.COMPILE:
+        return None
+    if cause.failure.kind not in (Kind.CRASH, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT):
+        return None
+    for shorter, roots in _without_one_consumer(lab, case, crashed=cause.failure.kind is Kind.CRASH):
+        outcome = lab.probe(shorter, cause.route, only=cause.switches, valid_only=True)
+        if outcome.failure and outcome.failure.kind in roots and cause.culprit in outcome.fired:
+            return shorter, dataclasses.replace(cause, failure=outcome.failure)
+    return None
+
+
+def _without_one_consumer(lab: Lab, case: Case, crashed: bool) -> Iterator[tuple[Case, set[Kind]]]:
+    values, used = lab.describe(case), {ref.name for node in case.nodes for ref in node.refs()}
+    for node in [node for node in reversed(case.nodes) if node.name not in used or edits.mutates(node)][:8]:
+        roots = {Kind.DTYPE, Kind.SHAPE}
+        if edits.mutates(node):
+            roots.add(Kind.ALIAS)
+        elif crashed and node.op == "Tensor.view":
+            roots.add(Kind.STRIDE)
+        shorter = structure.cut(case, values, {node.name})
+        if shorter and shorter.outputs:
+            yield edits.pruned(shorter), roots

@@ -1,0 +1,182 @@
+"""Local workers: each job runs in a warm process, under limits of time and memory."""
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from dataclasses import dataclass
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import send_handle
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import psutil
+
+from fuzzer.workers.messages import Job, Reply, Stopped, WorkerBug, WorkerLost
+
+T = TypeVar("T")
+POLL_SECONDS = 0.1
+# A job that sleeps uses no CPU time, and one on a loaded machine little; the clock allows for the second.
+WALL_FACTOR = 3.0
+JOB_MEMORY_BYTES = 6 << 30
+# torch leaks a little with each compilation, so a worker is replaced once it has grown this much.
+GROWTH_BYTES = 400 << 20
+JOBS_PER_WORKER = 4000
+
+_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONHASHSEED": "0"}
+
+
+@dataclass
+class _Worker:
+    process: psutil.Process
+    connection: Connection
+    resident: int = 0
+    jobs: int = 0
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class LocalPool:
+    """An Executor. With `gpu`, workers see the machine's GPUs and take them in turn as their `cuda`."""
+
+    def __init__(self, width: int, gpu: bool) -> None:
+        self.width = width
+        self._stopped = threading.Event()
+        self._lock = threading.Lock()
+        self._ready = False
+        self._workers: dict[int, _Worker] = {}
+        self._idle: queue.LifoQueue[int] = queue.LifoQueue()
+        for slot in reversed(range(width)):
+            self._idle.put(slot)
+        scratch = Path(tempfile.mkdtemp(prefix="fusefuzz-"))
+        self._channel, theirs = Pipe()
+        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+        environment = {**os.environ, **_ENVIRONMENT, "PYTHONPATH": os.pathsep.join(paths)}
+        # Asking NVML whether there is a GPU leaves CUDA untouched, so the zygote can still fork.
+        environment |= {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the pool)
+        self._zygote = subprocess.Popen(
+            [sys.executable, "-P", "-m", "fuzzer.workers.zygote", str(theirs.fileno()), scratch, "gpu" if gpu else "cpu"],
+            pass_fds=[theirs.fileno()],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        theirs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def close(self) -> None:
+        """End every worker. Their CPU time then counts among this process's children."""
+        self.stop()
+        with self._lock:
+            self._channel.close()
+        self._zygote.wait()
+        self._log.close()
+
+    def run(self, job: Job[T], fresh: bool = False) -> T:
+        slot = self._idle.get()
+        try:
+            if self._stopped.is_set():
+                raise Stopped
+            if fresh and slot in self._workers and self._workers[slot].jobs:
+                self._retire(slot)
+            reply = self._exchange(slot, job)
+            worker = self._workers[slot]
+            worker.jobs += 1
+            if reply.spent or fresh or worker.jobs >= JOBS_PER_WORKER or _resident(worker) > worker.resident + GROWTH_BYTES:
+                self._retire(slot)
+        finally:
+            self._idle.put(slot)
+        if reply.error:
+            raise reply.error
+        return reply.result  # type: ignore[return-value]
+
+    def _exchange(self, slot: int, job: Job[Any]) -> Reply:
+        if slot in self._workers and self._workers[slot].connection.poll():
+            self._retire(slot)  # it was killed while idle, which is no case's fault
+        worker = self._workers.get(slot) or self._start(slot)
+        try:
+            worker.connection.send(job)
+            self._await(worker, job.seconds)
+            return worker.connection.recv()  # type: ignore[no-any-return]
+        except (EOFError, OSError, psutil.NoSuchProcess):
+            code = self._retire(slot)
+            reason = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+            raise WorkerLost(f"the process {reason}", timed_out=False) from None
+        except (WorkerLost, Stopped):
+            self._retire(slot)
+            raise
+
+    def _await(self, worker: _Worker, seconds: float) -> None:
+        started, cpu_at_start = time.monotonic(), None
+        while not worker.connection.poll(POLL_SECONDS):
+            if self._stopped.is_set():
+                raise Stopped
+            cpu = sum(worker.process.cpu_times()[:4])
+            cpu_at_start = cpu if cpu_at_start is None else cpu_at_start
+            if cpu - cpu_at_start > seconds or time.monotonic() - started > seconds * WALL_FACTOR:
+                raise WorkerLost(f"it did not end within its limit of {seconds:.0f} CPU seconds", timed_out=True)
+            if _resident(worker) > worker.resident + JOB_MEMORY_BYTES:
+                raise WorkerLost(f"it used more than {JOB_MEMORY_BYTES >> 30} GiB of memory", timed_out=False)
+
+    def _start(self, slot: int) -> _Worker:
+        ours, theirs = Pipe()
+        try:
+            with self._lock:
+                if not self._ready:
+                    self._ready = True
+                    if problem := self._receive(self._channel):
+                        raise problem
+                self._channel.send(("fork", slot))
+                send_handle(self._channel, theirs.fileno(), self._zygote.pid)
+                worker = self._workers[slot] = _Worker(psutil.Process(self._channel.recv()), ours)
+            theirs.close()
+            self._receive(ours)
+        except (EOFError, OSError):
+            if self._stopped.is_set():
+                raise Stopped from None
+            self._log.seek(0)
+            raise WorkerBug(f"a worker did not start:\n{self._log.read()[-4000:].decode(errors='replace')}") from None
+        worker.resident = _resident(worker)
+        return worker
+
+    def _receive(self, connection: Connection) -> Any:
+        while not connection.poll(POLL_SECONDS) and not self._stopped.is_set():
+            pass
+        if self._stopped.is_set():
+            raise Stopped
+        return connection.recv()
+
+    def _retire(self, slot: int) -> int:
+        worker = self._workers.pop(slot)
+        code = -signal.SIGKILL.value
+        with self._lock, contextlib.suppress(EOFError, OSError):
+            self._channel.send(("end", worker.process.pid))
+            code = self._channel.recv()
+        worker.connection.close()
+        return code
+
+
+def _resident(worker: _Worker) -> int:
+    try:
+        return int(worker.process.memory_info().rss)
+    except psutil.NoSuchProcess:
+        return 0

@@ -1,0 +1,78 @@
+"""The life of a worker process."""
+
+import ctypes
+import errno
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+import traceback
+import warnings
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from fuzzer.errors import InputError
+from fuzzer.workers.messages import Reply, WorkerBug
+
+_PR_SET_PDEATHSIG = 1
+
+
+def prepare(gpu: bool) -> None:
+    """Load torch before the first fork. CUDA does not survive a fork, so with a GPU each worker warms itself."""
+    warnings.simplefilter("ignore")
+    logging.disable(logging.CRITICAL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.disable()
+    try:
+        import torch
+    except ImportError as error:
+        raise InputError(f"torch cannot be imported by {sys.executable}: {error}") from None
+    from fuzzer.torch_internals.catalog import require_supported_torch
+
+    require_supported_torch()
+    torch.set_num_threads(1)
+    from fuzzer.execute import warm_up
+
+    if not gpu:
+        warm_up.warm_up("cpu")
+    gc.set_threshold(20_000, 20, 100)  # tracing makes many short-lived cycles; collecting them often costs a tenth
+    gc.enable()
+
+
+def serve(connection: Connection, scratch: Path, gpu_slot: int | None) -> None:
+    import torch
+
+    from fuzzer.execute import warm_up
+
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    scratch.mkdir()
+    os.environ |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch), "TRITON_CACHE_DIR": str(scratch / "triton")}
+    if gpu_slot is not None:
+        if count := torch.cuda.device_count():
+            torch.cuda.set_device(gpu_slot % count)
+        warm_up.warm_up("cuda" if count else "cpu")
+        gc.freeze()
+    connection.send(Reply())
+    while True:
+        job = connection.recv()
+        result, error = None, None
+        try:
+            result = job.perform()
+        except Exception as raised:
+            expected = isinstance(raised, InputError) or (isinstance(raised, OSError) and raised.errno == errno.ENOSPC)
+            error = raised if expected else WorkerBug(traceback.format_exc())
+        connection.send(Reply(result, error, spent=_cuda_is_poisoned()))
+
+
+def _cuda_is_poisoned() -> bool:
+    import torch
+
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
