@@ -1,1 +1,3 @@
 """A differential fuzzer for PyTorch Inductor's fusion passes."""
+
+__version__ = "0.1.0"

@@ -36,7 +36,9 @@ def read_document(path: Path, what: str, newest_format: int) -> dict[str, Any]:
     if type(version) is not int or version < 1:
         raise InputError(f"{path}: not a {what}: it has no 'format' number")
     if version > newest_format:
-        raise InputError(f"{path}: format {version} is newer than this release reads ({newest_format}); upgrade fusefuzz")
+        raise InputError(
+            f"{path}: format {version} is newer than this release reads ({newest_format}); upgrade fusefuzz"
+        )
     return dict(document)
 
 
@@ -53,6 +55,21 @@ def write_text(path: Path, text: str) -> None:
 
 def write_document(path: Path, document: Any) -> None:
     write_text(path, msgspec.json.format(msgspec.json.encode(document)).decode() + "\n")
+
+
+def by_lines(document: dict[str, Any]) -> str:
+    """JSON with a line for each field and for each object in a list, so that it diffs well."""
+
+    def spelled(value: Any, indent: str) -> str:
+        inner = indent + "  "
+        if isinstance(value, dict) and (value is document or "nodes" in value):
+            lines = [f'{inner}"{key}": {spelled(item, inner)}' for key, item in value.items()]
+            return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+        if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+            return "[\n" + ",\n".join(inner + spelled(item, inner) for item in value) + f"\n{indent}]"
+        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+
+    return spelled(document, "") + "\n"
 
 
 def _too_deep(path: Path) -> InputError:

@@ -36,15 +36,7 @@ def from_document(document: dict[str, Any], origin: str) -> Case:
 
 
 def dumps(case: Case) -> str:
-    """JSON with one line for each input and node, so that cases diff well."""
-    lines = []
-    for key, value in {"format": FORMAT, **msgspec.to_builtins(case)}.items():
-        if key in ("inputs", "nodes") and value:
-            text = "[\n" + ",\n".join(f"    {_one_line(item)}" for item in value) + "\n  ]"
-        else:
-            text = _one_line(value)
-        lines.append(f'  "{key}": {text}')
-    return "{\n" + ",\n".join(lines) + "\n}\n"
+    return storage.by_lines({"format": FORMAT, **msgspec.to_builtins(case)})
 
 
 def save(case: Case, path: Path) -> None:
@@ -71,10 +63,6 @@ def checked(case: Case) -> Case:
     for call in range(len(case.later_calls) + 1):
         _check_inputs(case.inputs_of_call(call))
     return case
-
-
-def _one_line(value: Any) -> str:
-    return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
 
 
 def _canonical_constant(arg: Arg) -> Arg:

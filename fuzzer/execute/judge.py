@@ -43,7 +43,9 @@ def judge(probe: Probe) -> Outcome:
         if case.device == FAKE_CUDA and verdict.error and crashes.wanted_a_real_gpu(verdict.error):
             verdict = Verdict(Status.INCONCLUSIVE, detail=f"a pass needs a real GPU: {verdict.detail}")
         failure = _failure_of(verdict, probe, recording)
-        if failure is None or (verdict.error and crashes.is_gpu_fault(verdict.error) and verdict.kind is not Kind.CRASH):
+        if failure is None or (
+            verdict.error and crashes.is_gpu_fault(verdict.error) and verdict.kind is not Kind.CRASH
+        ):
             failure = _judge_eager(case, eager, verdict) or failure or recording.broken_graph
     return Outcome(
         Status.FAILED if failure else verdict.status,

@@ -5,7 +5,7 @@ from typing import Any
 
 from fuzzer.case.model import Case
 from fuzzer.errors import InputError, unknown
-from fuzzer.execute.protocol import Describe, Failure, Origin, Outcome, Probe, Route, Value
+from fuzzer.execute.protocol import Describe, Failure, Origin, Outcome, Probe, Rewrite, Route, Value
 from fuzzer.passes import Catalog, CustomPass, built_in_passes
 from fuzzer.workers.messages import Executor, ReadCatalog, WorkerLost
 from oracles import Kind, Status
@@ -36,13 +36,15 @@ class Lab:
             return self.executor.run(Probe(case, route, self.passes_of(case), **options), fresh)
         except WorkerLost as lost:
             origin = Origin.GENERATED_CODE if route is Route.COMPILE and not lost.timed_out else Origin.LOWERING
+            inside = Rewrite(*lost.note.split(" ")) if lost.note else None
             failure = Failure(
                 Kind.TIMEOUT if lost.timed_out else Kind.CRASH,
                 lost.reason,
                 "" if lost.timed_out else DIED,
+                inside=inside,
                 origin=origin if route is Route.COMPILE else Origin.DECOMPOSITION,
             )
-            return Outcome(Status.FAILED, failure, detail=lost.reason, lost=True)
+            return Outcome(Status.FAILED, failure, (inside,) if inside else (), detail=lost.reason, lost=True)
 
     def describe(self, case: Case) -> dict[tuple[str, int | None], Value]:
         try:

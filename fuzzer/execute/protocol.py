@@ -95,13 +95,15 @@ class Probe:
     watch: Rewrite | None = None
     backend: str = "inductor"
     coverage: bool = False
+    patience: float = 1.0
 
     @property
     def seconds(self) -> float:
         base = COMPILE_SECONDS if self.route is Route.COMPILE else PASSES_SECONDS
         size = (len(self.case.nodes) + len(self.case.inputs)) * (1 + len(self.case.later_calls))
         captured = sum(len(spec.data.captured) for spec in self.case.inputs)
-        return base + size * SECONDS_PER_NODE * (1 + 2 * self.case.dynamic) + captured / 1e6
+        once = PASSES_SECONDS * bool(self.case.config.get("freezing"))  # its patterns are built at first use
+        return self.patience * (base + size * SECONDS_PER_NODE * (1 + 2 * self.case.dynamic)) + captured / 1e6 + once
 
     def perform(self) -> Outcome:
         from fuzzer.execute.judge import judge
@@ -146,7 +148,9 @@ def least_route(case: Case) -> Route:
 
 def screening_route(case: Case, catalog: Catalog) -> Route:
     """The cheapest route that runs every pass that `case` switches on."""
-    chosen = [target for target in catalog.targets.values() if (target.switch or target.extra) and target.enabled_in(case)]
+    chosen = [
+        target for target in catalog.targets.values() if (target.switch or target.extra) and target.enabled_in(case)
+    ]
     early = bool(chosen) and all(target.pre_grad for target in chosen)
     # A few pre-grad cases go the whole way, where the default passes meet what the early ones made.
     return max(least_route(case), Route.PRE_GRAD if early and case.seed % FULL_PIPELINE_EVERY else Route.AOT)

@@ -62,7 +62,10 @@ def cast(b: Builder, x: Value) -> Value:
 def reduction(b: Builder, x: Value) -> Value:
     if not x.rank or not x.numel or b.form.chance(0.15):
         return b.op("Tensor.sum", (x,), like=x, shape=(), contiguous=True)
-    name, dim = b.form.pick(("sum", "mean", "softmax", "amax", "log_softmax", "layer_norm")), b.detail.integer(0, x.rank - 1)
+    name, dim = (
+        b.form.pick(("sum", "mean", "softmax", "amax", "log_softmax", "layer_norm")),
+        b.detail.integer(0, x.rank - 1),
+    )
     spelled = dim - x.rank * b.detail.chance(0.5)
     if name == "layer_norm":
         return b.op("F.layer_norm", (x, x.shape[-1:]), like=x)
@@ -89,7 +92,9 @@ def view(b: Builder, x: Value) -> Value:
         return spelling.reshape(b, x, x.shape[::-1])
     if name == "permute":
         order = b.detail.shuffled(range(x.rank))
-        return b.op("Tensor.permute", (x, *order), like=x, shape=[x.shape[d] for d in order], contiguous=False, view=True)
+        return b.op(
+            "Tensor.permute", (x, *order), like=x, shape=[x.shape[d] for d in order], contiguous=False, view=True
+        )
     shape = spelling.resized(spelling.resized(x.shape, dim, x.shape[-1]), x.rank - 1, x.shape[dim])
     return b.op("Tensor.transpose", (x, dim, -1), like=x, shape=shape, contiguous=False, view=True)
 
@@ -103,12 +108,21 @@ def update(b: Builder, x: Value) -> Value:
     """Change `x` in place, directly or through a view. Where that is not allowed, nothing happens."""
     if b.can_write(x):
         target = view(b, x) if b.form.chance(0.3) else x
-        op, args = b.detail.pick((("Tensor.add_", (1,)), ("Tensor.mul_", (2,)), ("Tensor.relu_", ()), ("operator.iadd", (3,))))
+        op, args = b.detail.pick(
+            (("Tensor.add_", (1,)), ("Tensor.mul_", (2,)), ("Tensor.relu_", ()), ("operator.iadd", (3,)))
+        )
         b.op(op, (target, *args), like=target, view=True)
     return x
 
 
-POINTWISE: dict[Consumer, float] = {spelling.activation: 3, with_scalar: 3, with_tensor: 3, unary: 2, selecting: 1, bounded: 0.6}
+POINTWISE: dict[Consumer, float] = {
+    spelling.activation: 3,
+    with_scalar: 3,
+    with_tensor: 3,
+    unary: 2,
+    selecting: 1,
+    bounded: 0.6,
+}
 ANY: dict[Consumer, float] = {**POINTWISE, view: 4, reduction: 2.5, update: 2.5, cast: 1, copy: 0.7}
 
 

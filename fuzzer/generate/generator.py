@@ -31,6 +31,16 @@ class Selection:
     generates_code: bool = True
 
 
+def check_selection(selection: Selection) -> None:
+    """Refuses what is wrong whichever torch is installed."""
+    for family in selection.families:
+        if family not in family_names():
+            raise unknown("family", family, family_names())
+    for dtype in selection.dtypes:
+        if dtype not in FLOATS:
+            raise InputError(f"dtype {dtype!r} cannot be fuzzed; choose from {', '.join(FLOATS)}")
+
+
 class Genome(NamedTuple):
     """The draws that made a case. Replaying them with a few changed gives a near relative."""
 
@@ -47,15 +57,10 @@ class _Opening(NamedTuple):
 class Generator:
     def __init__(self, catalog: Catalog, selection: Selection) -> None:
         self._catalog, self._selection = catalog, selection
-        for family in selection.families:
-            if family not in family_names():
-                raise unknown("family", family, family_names())
+        check_selection(selection)
         for name in selection.passes:
             if name not in catalog.targets:
                 raise unknown("pass", name, catalog.targets)
-        for dtype in selection.dtypes:
-            if dtype not in FLOATS:
-                raise InputError(f"dtype {dtype!r} cannot be fuzzed; choose from {', '.join(FLOATS)}")
         names = selection.passes or (() if selection.custom else catalog.targets)
         self._targets = {name: catalog.targets[name] for name in names if name not in selection.custom}
         self._recipes = [r for r in all_recipes() if not selection.families or r.family in selection.families]
@@ -75,14 +80,18 @@ class Generator:
         if parent is None:
             return self.drawn(seeded(f"{key}/form"), seeded(f"{key}/detail"))
         form_rate, detail_rate = ((0.0, 1.0), (0.0, 1.0), (0.0, 0.15), (0.1, 0.1))[seeded(key)() % 4]
-        return self.drawn(mutated(parent.form, form_rate, f"{key}/form"), mutated(parent.detail, detail_rate, key), index)
+        return self.drawn(
+            mutated(parent.form, form_rate, f"{key}/form"), mutated(parent.detail, detail_rate, key), index
+        )
 
     def drawn(self, form_source: Source, detail_source: Source, salt: int = 0) -> tuple[Case, Genome]:
         form, detail = Draw(form_source), Draw(detail_source)
         opening = form.weighted(self._openings)
         b = Builder(form, detail, self._setting(detail, opening))
         aims = self._write(b, opening)
-        companions = [t for t in self._targets.values() if self._usable(t, opening.device) and "freezing" not in t.switch]
+        companions = [
+            t for t in self._targets.values() if self._usable(t, opening.device) and "freezing" not in t.switch
+        ]
         # A named pass that no recipe aims at still gets its chance.
         aimed = {aim for recipe in self._recipes for aim in recipe.aims}
         aims += [t for t in companions if self._selection.passes and t.name not in aimed]
@@ -122,7 +131,9 @@ class Generator:
                 # A pass that runs anywhere gains little from a pretended GPU, and its findings could not be confirmed.
                 shares = {device: 0.08 if device == FAKE_CUDA else 1.0 for device in places}
                 for device, share in shares.items():
-                    openings[_Opening(recipe, aim, device)] = recipe.weight / len(recipe.aims) * share / sum(shares.values())
+                    openings[_Opening(recipe, aim, device)] = (
+                        recipe.weight / len(recipe.aims) * share / sum(shares.values())
+                    )
         aimed = {opening.recipe.family for opening in openings}
         for recipe in self._recipes:
             asked_for = bool(self._selection.families) and recipe.family not in aimed
@@ -155,7 +166,9 @@ class Generator:
                 aims.append(self._targets[opening.aim])
             b.aim = opening.aim
             b.earlier = [*b.earlier, *opening.recipe.write(b)][-8:]
-            opening = b.form.weighted({o: w for o, w in self._openings.items() if self._follows(first, o)} or {first: 1})
+            opening = b.form.weighted(
+                {o: w for o, w in self._openings.items() if self._follows(first, o)} or {first: 1}
+            )
         return aims
 
     def _follows(self, first: _Opening, other: _Opening) -> bool:
@@ -174,7 +187,9 @@ def _with_calls(b: Builder, case: Case) -> Case:
     case = replace(case, dynamic=b.detail.chance(0.025))
     if not b.detail.chance(0.6 if case.dynamic else 0.2 if b.misaligning else 0.008):
         return case
-    free = sorted({size for spec in case.inputs for size in spec.layout.shape[:1] if size > 1} - edits.literal_integers(case))
+    free = sorted(
+        {size for spec in case.inputs for size in spec.layout.shape[:1] if size > 1} - edits.literal_integers(case)
+    )
     layouts: dict[str, Layout]
     if free and b.detail.chance(0.9 if case.dynamic else 0.3):
         old, new = b.detail.pick(free), b.size() or 1

@@ -95,7 +95,9 @@ def join(b: Builder, parts: Sequence[Value], dim: int, stack: bool = False) -> V
     tensors = tuple(parts) if b.odd(0.1) else list(parts)
     dtype, contiguous = promoted(*(part.dtype for part in parts)), len(shape) < 4
     if not args and b.odd(0.05):
-        return b.op(op, (), {"tensors": tensors, **kwargs}, like=parts[0], shape=shape, dtype=dtype, contiguous=contiguous)
+        return b.op(
+            op, (), {"tensors": tensors, **kwargs}, like=parts[0], shape=shape, dtype=dtype, contiguous=contiguous
+        )
     return b.op(op, (tensors, *args), kwargs, like=parts[0], shape=shape, dtype=dtype, contiguous=contiguous)
 
 

@@ -16,7 +16,9 @@ from fuzzer.triage import traits
 def drop_traits(problem: Problem) -> None:
     for edit in traits.EDITS.values():
         problem.first([edit(problem.case)])
-    problem.first(traits.in_one_dtype(problem.case, dtype) for dtype in sorted(traits.dtypes_of(problem.case) & set(FLOATS)))
+    problem.first(
+        traits.in_one_dtype(problem.case, dtype) for dtype in sorted(traits.dtypes_of(problem.case) & set(FLOATS))
+    )
 
 
 def drop_config(problem: Problem) -> None:
@@ -26,7 +28,9 @@ def drop_config(problem: Problem) -> None:
 
     def without(tree: dict[str, Any], gone: set[tuple[str, ...]], at: tuple[str, ...] = ()) -> dict[str, Any]:
         kept = {key: value for key, value in tree.items() if (*at, key) not in gone}
-        return {key: without(value, gone, (*at, key)) if isinstance(value, dict) else value for key, value in kept.items()}
+        return {
+            key: without(value, gone, (*at, key)) if isinstance(value, dict) else value for key, value in kept.items()
+        }
 
     def smaller(gone: set[tuple[str, ...]]) -> Case:
         return replace(problem.case, config=without(problem.case.config, gone))
@@ -41,7 +45,9 @@ def drop_config(problem: Problem) -> None:
 def plain_data(problem: Problem) -> None:
     """Recipes for captured data come first, since sizes cannot change without them."""
     _edit_inputs(problem, _with_recipe)
-    _edit_inputs(problem, lambda spec: replace(spec, data=Data(poison=spec.data.poison)) if spec.dtype in FLOATS else spec)
+    _edit_inputs(
+        problem, lambda spec: replace(spec, data=Data(poison=spec.data.poison)) if spec.dtype in FLOATS else spec
+    )
 
 
 def plain_inputs(problem: Problem) -> None:

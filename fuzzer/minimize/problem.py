@@ -20,7 +20,10 @@ Values = dict[tuple[str, int | None], Value]
 # Spellings and operators that a plainer one can often stand in for.
 PLAINER_OPERATORS = {
     **dict.fromkeys(("F.gelu", "F.silu", "torch.tanh", "torch.sigmoid", "F.relu", "Tensor.relu"), "torch.relu"),
-    **{f"Tensor.{name}": f"torch.{name}" for name in ("tanh", "sigmoid", "addmm", "split", "unbind", "add", "sub", "div")},
+    **{
+        f"Tensor.{name}": f"torch.{name}"
+        for name in ("tanh", "sigmoid", "addmm", "split", "unbind", "add", "sub", "div")
+    },
     **dict.fromkeys(("torch.mm", "Tensor.mm", "torch.matmul", "torch.bmm"), "operator.matmul"),
     **{"Tensor.mul": "operator.mul", "torch.concat": "torch.cat", "torch.stack": "torch.cat"},
 }
@@ -38,7 +41,9 @@ def complexity(case: Case) -> tuple[Any, ...]:
         sum(map(bool, (case.training, case.autocast, case.dynamic, case.tf32, case.device != "cpu")))
         + len(case.later_calls)
         + len(case.extra_passes)
-        + sum(len(node.kwargs) + len(node.scopes) + edits.mutates(node) + ("axis" in node.kwargs) for node in case.nodes)
+        + sum(
+            len(node.kwargs) + len(node.scopes) + edits.mutates(node) + ("axis" in node.kwargs) for node in case.nodes
+        )
         + sum(bool(layout.offset) + bool(layout.strides) + (0 in layout.shape) for layout in layouts)
         + sum(
             bool(spec.base) + spec.parameter + spec.requires_grad + bool(spec.data.poison) + len(spec.dynamic_dims)

@@ -57,7 +57,9 @@ def _sums(case: Case, values: Values) -> dict[int, list[int]]:
     for node in case.nodes:
         operands = [_shape(values, ref) for ref in node.refs()]
         joins = _name(node) in ("cat", "concat")
-        whole, parts = (_shape(values, Ref(node.name)), operands) if joins else (next(iter(operands), ()), _pieces(node, values))
+        whole, parts = (
+            (_shape(values, Ref(node.name)), operands) if joins else (next(iter(operands), ()), _pieces(node, values))
+        )
         for dim, size in enumerate(whole if len(parts) > 1 and all(len(part) == len(whole) for part in parts) else ()):
             if parts[0][dim] != size:
                 sums[size] = [part[dim] for part in parts]
@@ -122,7 +124,9 @@ def _fewer_pieces(case: Case, values: Values) -> Iterator[Case]:
         count, size = len(pieces), len(pieces) // 2
         while size:
             for start in reversed(range(0, count, size)):
-                smaller = _without_pieces(case, node, inputs[source.name], pieces, range(start, min(start + size, count)))
+                smaller = _without_pieces(
+                    case, node, inputs[source.name], pieces, range(start, min(start + size, count))
+                )
                 if smaller:
                     yield smaller
             size //= 2

@@ -37,7 +37,9 @@ def cut(case: Case, values: Values, names: set[str], keep_layout: bool = True) -
         replacements[ref] = Ref(f"{ref.name}:{ref.index}")
         data = Data() if value.dtype in FLOATS else Data(Fill.INDEX, 2.0)
         layout = replace(value.layout, offset=0) if keep_layout else Layout(value.layout.shape)
-        inputs.append(Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu))
+        inputs.append(
+            Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
+        )
     computed = {node.name for node in kept}
     freed = [ref for node in case.nodes if node.name in names for ref in node.refs() if ref.name in computed]
     exposed = [ref for ref in freed if ref not in used and (ref.name, ref.index) in values]

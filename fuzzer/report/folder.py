@@ -37,7 +37,7 @@ def finding_of(lab: Lab, reduced: Reduced, case: Case, evidence: Evidence) -> Fi
         dir=f"findings/{identity.id}",
         detail=evidence.failure.detail,
         identity=identity,
-        default_config=not (case.config and (target is None or target.switch or reduced.minimal) or case.extra_passes),
+        default_config=not ((case.config and (target is None or target.switch or reduced.minimal)) or case.extra_passes),
         origin=origin_of(reduced.cause),
         minimal=reduced.minimal and case is reduced.case,
     )
@@ -47,7 +47,9 @@ def sighted(finding: Finding, lab: Lab, case: Case) -> Finding:
     """`finding` with the device and dtypes of one more case that had it."""
     device = lab.catalog.hardware(case.device) if case.device.startswith("cuda") else case.device
     dtypes = dtypes_of(case) | set(filter(None, [case.autocast]))
-    return replace(finding, seen_on=tuple(sorted({*finding.seen_on, device})), dtypes=tuple(sorted({*finding.dtypes, *dtypes})))
+    return replace(
+        finding, seen_on=tuple(sorted({*finding.seen_on, device})), dtypes=tuple(sorted({*finding.dtypes, *dtypes}))
+    )
 
 
 def pass_forms(lab: Lab, case: Case) -> list[PassForm]:
@@ -65,7 +67,9 @@ def write_folder(lab: Lab, root: Path, finding: Finding, case: Case, evidence: E
     forms = pass_forms(lab, case)
     folded, plain = (repro_script(case, evidence.failure, title, forms, fold) for fold in (True, False))
     # Folding can reorder calls and redraw data, so it is kept only if it is seen to fail, or nothing can be seen.
-    script = plain if evidence.confirmed and folded != plain and not _fails(lab, folded, case, evidence.failure) else folded
+    script = (
+        plain if evidence.confirmed and folded != plain and not _fails(lab, folded, case, evidence.failure) else folded
+    )
     folder = root / finding.dir
     files.save(case, folder / "case.json")
     storage.write_text(folder / "repro.py", script)

@@ -41,7 +41,11 @@ def fenced(text: str, language: str = "") -> str:
 
 
 def versions_section(catalog: Catalog, device: str) -> str:
-    lines = [f"torch {catalog.torch}", f"Python {catalog.python}, {platform.system()}", f"{device}: {catalog.hardware(device)}"]
+    lines = [
+        f"torch {catalog.torch}",
+        f"Python {catalog.python}, {platform.system()}",
+        f"{device}: {catalog.hardware(device)}",
+    ]
     return f"## Versions\n\n{fenced(chr(10).join(lines))}"
 
 
@@ -58,12 +62,16 @@ def issue_text(finding: Finding, case: Case, script: str, evidence: Evidence, ca
     if evidence.graphs:
         before, after = map(_shortened, evidence.graphs)
         sections.append(f"## The graph before the pass\n\n{fenced(before)}")
-        sections.append(f"## The graph after the pass\n\n{fenced(after) if after else 'The pass raises before it ends.'}")
+        sections.append(
+            f"## The graph after the pass\n\n{fenced(after) if after else 'The pass raises before it ends.'}"
+        )
     if evidence.nearest:
         difference, other = evidence.nearest
         text = function_text(other, "cuda" if other.device == FAKE_CUDA else other.device, folded=True)
         lines = [*text.lines, *(f"{name} = {expression}" for name, expression in text.arguments.items())]
-        sections.append(f"## The nearest case that passes\n\nThe same {difference}:\n\n{fenced(_shortened(chr(10).join(lines)), 'python')}")
+        sections.append(
+            f"## The nearest case that passes\n\nThe same {difference}:\n\n{fenced(_shortened(chr(10).join(lines)), 'python')}"
+        )
     elif finding.pass_name:
         sections.append(f"## The nearest case that passes\n\nThe same with `{finding.pass_name}` switched off.")
     return "\n\n".join([*sections, versions_section(catalog, case.device)]) + "\n"
@@ -76,12 +84,17 @@ def _standing(finding: Finding) -> str:
     if finding.confirmed is False:
         return "**Plain `torch.compile` does not show it**: it appears only when the rewritten graph is checked or run directly."
     if finding.device == FAKE_CUDA:
-        return f"It was seen on `fake-cuda`, with the passes run on fake CUDA tensors, and **not yet on a GPU**. {config}"
+        return (
+            f"It was seen on `fake-cuda`, with the passes run on fake CUDA tensors, and **not yet on a GPU**. {config}"
+        )
     return f"It was seen in the rewritten graph, and **not yet tried with plain `torch.compile`**. {config}"
 
 
 def _ablation(finding: Finding, evidence: Evidence) -> str:
-    rows = [f"| `{backend}` | {evidence.ablation.get(backend, 'not run')} |" for backend in ("eager", "aot_eager", "inductor")]
+    rows = [
+        f"| `{backend}` | {evidence.ablation.get(backend, 'not run')} |"
+        for backend in ("eager", "aot_eager", "inductor")
+    ]
     if finding.pass_name:
         rows.append(f"| Inductor's passes without `{finding.pass_name}` | this failure is gone |")
     return "\n".join(["## Ablation", "", "| Backend | Result |", "|---|---|", *rows])
@@ -89,4 +102,6 @@ def _ablation(finding: Finding, evidence: Evidence) -> str:
 
 def _shortened(text: str) -> str:
     lines = text.split("\n")
-    return "\n".join(lines[:MAX_GRAPH_LINES] + [f"# {len(lines) - MAX_GRAPH_LINES} more lines"] * (len(lines) > MAX_GRAPH_LINES))
+    return "\n".join(
+        lines[:MAX_GRAPH_LINES] + [f"# {len(lines) - MAX_GRAPH_LINES} more lines"] * (len(lines) > MAX_GRAPH_LINES)
+    )

@@ -37,10 +37,17 @@ def repro_script(case: Case, failure: Failure, title: str, passes: Sequence[Pass
     device = "cuda" if case.device == FAKE_CUDA else case.device
     text = function_text(case, device, folded)
     calls = [text.arguments] + [
-        function_text(_as_first_call(case, call), device, folded).arguments for call in range(1, len(case.later_calls) + 1)
+        function_text(_as_first_call(case, call), device, folded).arguments
+        for call in range(1, len(case.later_calls) + 1)
     ]
     main = [*_compiled(case, failure, passes), *_run(case, failure, text, device, len(calls) > 1)]
-    blocks = [guard_lines(case, device, passes), _captured(case), text.lines, _inputs(case, calls), _as_program(main, failure)]
+    blocks = [
+        guard_lines(case, device, passes),
+        _captured(case),
+        text.lines,
+        _inputs(case, calls),
+        _as_program(main, failure),
+    ]
     body = "\n\n".join("\n".join(block) for block in blocks if block)
     return "\n".join([*comment(title), *imports_for(body), "", body, ""])
 
@@ -153,7 +160,10 @@ def _run(case: Case, failure: Failure, text: FunctionText, device: str, several_
     scopes = ["no_grad"] * bool(needs_no_grad or case.config.get("freezing"))
     scopes += [f"autocast:{case.autocast}"] * bool(case.autocast)
     if scopes:
-        calls = [f"with {', '.join(scope_text(scope, device) for scope in scopes)}:", *(INDENT + line for line in calls)]
+        calls = [
+            f"with {', '.join(scope_text(scope, device) for scope in scopes)}:",
+            *(INDENT + line for line in calls),
+        ]
     lines = calls + checks
     if several_calls:
         return [f"for call in range({len(case.later_calls) + 1}):", *(INDENT + line for line in lines)]
@@ -176,12 +186,21 @@ def _comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) -
     ]
     if failure.origin is Origin.EAGER and kind is not Kind.CRASH:
         wide = "lambda x: x.detach().cpu().double().clone().requires_grad_(x.requires_grad) if x.is_floating_point() else x.cpu()"
-        calls = [f"ours, theirs = {inputs}, torch.utils._pytree.tree_map({wide}, {inputs})", "actual, expected = f(*ours), f(*theirs)"]
+        calls = [
+            f"ours, theirs = {inputs}, torch.utils._pytree.tree_map({wide}, {inputs})",
+            "actual, expected = f(*ours), f(*theirs)",
+        ]
         close += ", check_dtype=False, check_device=False"
     elif kind in (Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS):
         calls = [f"ours, theirs = {inputs}, {inputs}", "actual, expected = compiled(*ours), f(*theirs)"]
     elif kind is Kind.ACCEPTS_INVALID:
-        return ["try:", f"    compiled(*{inputs})", "except Exception:", "    sys.exit(0)", f"f(*{inputs})  # raises, so the compiled function should have"], []
+        return [
+            "try:",
+            f"    compiled(*{inputs})",
+            "except Exception:",
+            "    sys.exit(0)",
+            f"f(*{inputs})  # raises, so the compiled function should have",
+        ], []
     elif kind in (Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT) or failure.graph_check:
         call = f"{'f' if failure.origin is Origin.EAGER else 'compiled'}(*{inputs})"
         if not case.training:
@@ -190,7 +209,10 @@ def _comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) -
     else:
         calls = [f"actual, expected = compiled(*{inputs}), f(*{inputs})"]
     if kind is Kind.GRADIENT:
-        return calls, [*backward, f"torch.testing.assert_close(gradients(actual, ours), gradients(expected, theirs){close})"]
+        return calls, [
+            *backward,
+            f"torch.testing.assert_close(gradients(actual, ours), gradients(expected, theirs){close})",
+        ]
     if kind is Kind.MUTATION:
         return calls, [f"torch.testing.assert_close(ours, theirs{close})"]
     if kind is Kind.ALIAS:
@@ -202,7 +224,11 @@ def _comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) -
             f"assert overlaps(*{flat.format('ours')}, {'*' * (not text.single)}actual) <= "
             f"overlaps(*{flat.format('theirs')}, {'*' * (not text.single)}expected), 'an output shares memory'",
         ]
-    property_ = {Kind.DTYPE: "y.dtype", Kind.SHAPE: "y.shape", Kind.STRIDE: "[s for n, s in zip(y.shape, y.stride()) if n > 1]"}
+    property_ = {
+        Kind.DTYPE: "y.dtype",
+        Kind.SHAPE: "y.shape",
+        Kind.STRIDE: "[s for n, s in zip(y.shape, y.stride()) if n > 1]",
+    }
     if kind in property_:
         listing = f"[{property_[kind]} for y in {outputs.format('out')}]"
         return calls, [f"got, want = ({listing} for out in (actual, expected))", "assert got == want, (got, want)"]

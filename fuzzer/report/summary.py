@@ -100,7 +100,12 @@ class Visit(Struct, frozen=True, array_like=True):
 
 
 def visit_of(
-    case: Case, outcome: Outcome, route: Route, catalog: Catalog, under_test: Iterable[str], earlier: Visit | None = None
+    case: Case,
+    outcome: Outcome,
+    route: Route,
+    catalog: Catalog,
+    under_test: Iterable[str],
+    earlier: Visit | None = None,
 ) -> Visit:
     fired = {rewrite.name for rewrite in outcome.fired} & catalog.targets.keys()
     ran = (t for t in catalog.targets.values() if t.enabled_in(case) and (t.pre_grad or route is not Route.PRE_GRAD))
@@ -111,7 +116,15 @@ def visit_of(
         rewritten = rewritten and not earlier.newly_rewritten
     dtype = case.autocast or next(iter(Counter(spec.dtype for spec in case.inputs).most_common(1)), ("float32",))[0]
     place = f"{case.device.partition(':')[0]}/{dtype}"
-    return Visit(outcome.status, place, tuple(sorted(enabled)), tuple(sorted(fired)), rewritten, route is Route.COMPILE, not earlier)
+    return Visit(
+        outcome.status,
+        place,
+        tuple(sorted(enabled)),
+        tuple(sorted(fired)),
+        rewritten,
+        route is Route.COMPILE,
+        not earlier,
+    )
 
 
 def cpu_seconds() -> float:

@@ -82,7 +82,11 @@ def _default_targets() -> Iterator[Target]:
         for matcher in module.pass_patterns:
             for entry in (entry for entries in matcher.patterns.values() for entry in entries):
                 handler = getattr(entry, "handler", None)
-                if handler and handler.__module__ == module.__name__ and _ABOUT_PRODUCTS_OR_JOINS.search(handler.__name__):
+                if (
+                    handler
+                    and handler.__module__ == module.__name__
+                    and _ABOUT_PRODUCTS_OR_JOINS.search(handler.__name__)
+                ):
                     name = handler.__name__
                     yield Target(
                         name,

@@ -18,6 +18,7 @@ from torch._inductor.fx_passes import group_batch_fusion, split_cat
 from torch.fx import Graph, GraphModule, Node
 
 from fuzzer.execute.protocol import Failure, Rewrite
+from fuzzer.workers import beacon
 
 # Passes that are plain functions of a graph or a module, by the module that calls them.
 _FUNCTION_PASSES = {
@@ -66,6 +67,7 @@ class Recording:
     def running(self, rewrite: Rewrite) -> Iterator[None]:
         """Blames `rewrite` for an exception, and for whatever the passes that it calls do."""
         self.busy, outer = True, sys.gettrace()
+        beacon.write(" ".join(rewrite))
         sys.settrace(self.tracer or outer)
         try:
             yield
@@ -75,6 +77,7 @@ class Recording:
             raise
         finally:
             sys.settrace(outer)
+            beacon.write("")
             self.busy = False
 
     def run(self, rewrite: Rewrite, graph: Graph, state: Callable[[], object], action: Callable[[], Any]) -> Any:

@@ -10,6 +10,8 @@ from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route, least_rout
 from oracles import Kind
 
 REPEATS = 2
+# The share of the usual time limit for a case that is already known to get stuck inside a pass.
+STUCK_PATIENCE = 0.15
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Cause:
         return self.helpers | ({self.culprit} if self.culprit else frozenset())
 
 
+def patience(failure: Failure) -> float:
+    return STUCK_PATIENCE if failure.kind is Kind.TIMEOUT and failure.inside else 1.0
+
+
 def wording(failure: Failure) -> str:
     """How an exception's message starts, without its numbers. Only comparable within one route."""
     if failure.kind is not Kind.CRASH:
@@ -38,7 +44,7 @@ def cheapest_route(lab: Lab, case: Case, outcome: Outcome, route: Route) -> tupl
     assert outcome.failure
     early = any(lab.catalog.targets[r.name].pre_grad for r in outcome.fired if r.name in lab.catalog.targets)
     for cheaper in (r for r in Route if least_route(case) <= r < route and (r or early or outcome.lost)):
-        found = lab.probe(case, cheaper)
+        found = lab.probe(case, cheaper, patience=patience(outcome.failure))
         if outcome.failure.resembles(found.failure):
             return found, cheaper
     return outcome, route
@@ -50,7 +56,7 @@ def attribute(lab: Lab, case: Case, outcome: Outcome, route: Route) -> Cause | N
     assert failure
 
     def fails(switches: list[Rewrite]) -> bool:
-        return failure.resembles(lab.probe(case, route, only=frozenset(switches)).failure)
+        return failure.resembles(lab.probe(case, route, only=frozenset(switches), patience=patience(failure)).failure)
 
     if failure.inside is None and fails([]):
         return Cause(failure, route, None)

@@ -10,7 +10,7 @@ from fuzzer.case.vocabulary import FAKE_CUDA
 from fuzzer.execute.lab import Lab
 from fuzzer.execute.protocol import Failure, Origin, Outcome, Route, least_route
 from fuzzer.triage import traits
-from fuzzer.triage.attribution import Cause
+from fuzzer.triage.attribution import Cause, patience
 from fuzzer.workers.messages import Stopped
 from oracles import Kind, Status
 
@@ -53,8 +53,10 @@ def gather(lab: Lab, case: Case, cause: Cause, confirm: bool) -> Evidence:
 
 
 def _confirm(lab: Lab, case: Case, cause: Cause, evidence: Evidence) -> None:
-    outcome = lab.probe(case, Route.COMPILE)
+    outcome = lab.probe(case, Route.COMPILE, patience=patience(cause.failure))
     failure = outcome.failure
+    if failure and failure.kind is Kind.TIMEOUT and failure.inside != cause.failure.inside:
+        return  # it ran out of time somewhere else, which says nothing
     if failure and failure.kind is not cause.failure.kind and cause.culprit:
         # Lowering may show the same fault in another way, but it must be this pass's.
         control = lab.probe(case, Route.COMPILE, without=frozenset({cause.culprit}))
@@ -79,7 +81,9 @@ def _nearest_passing(lab: Lab, case: Case, cause: Cause) -> tuple[str, Case] | N
 def _result(outcome: Outcome) -> str:
     if outcome.failure:
         return f"fails ({outcome.failure.kind})"
-    return {Status.PASSED: "agrees with eager", Status.INVALID: "raises, as eager does"}.get(outcome.status, "inconclusive")
+    return {Status.PASSED: "agrees with eager", Status.INVALID: "raises, as eager does"}.get(
+        outcome.status, "inconclusive"
+    )
 
 
 def origin_of(cause: Cause) -> Origin | None:

@@ -1,5 +1,6 @@
 """Shrinks an attributed failure while staying on its fault, and reads the fault's identity off the result."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Iterator
@@ -12,8 +13,9 @@ from fuzzer.execute.protocol import Outcome, Route
 from fuzzer.minimize import reducer, structure
 from fuzzer.minimize.problem import Problem
 from fuzzer.triage import traits
-from fuzzer.triage.attribution import Cause, cheapest_route, wording
+from fuzzer.triage.attribution import Cause, cheapest_route, patience, wording
 from fuzzer.triage.finding import Identity
+from fuzzer.workers.messages import Stopped
 from oracles import Kind
 
 # What any rewrite of a spelled-out operator touches, whichever fault it has.
@@ -41,14 +43,17 @@ class Reduced:
     minimal: bool
 
 
-def shrink(lab: Lab, case: Case, cause: Cause, effort: Effort) -> Reduced:
+def shrink(lab: Lab, case: Case, outcome: Outcome, cause: Cause, effort: Effort) -> Reduced:
+    """Gives the best case so far if the workers are stopped midway."""
     outcomes: dict[int, tuple[Case, Outcome]] = {}
-    best: list[Outcome] = []
+    best = [outcome]
     route = cause.route
 
     def shows_fault(candidate: Case) -> bool:
         valid_only = cause.failure.kind is not Kind.ACCEPTS_INVALID and cause.culprit is not None
-        outcome = lab.probe(candidate, route, only=cause.switches, valid_only=valid_only)
+        outcome = lab.probe(
+            candidate, route, only=cause.switches, valid_only=valid_only, patience=patience(cause.failure)
+        )
         if good := _same_fault(cause, outcome):
             outcomes[id(candidate)] = (candidate, outcome)
         return good
@@ -61,12 +66,12 @@ def shrink(lab: Lab, case: Case, cause: Cause, effort: Effort) -> Reduced:
     problem = Problem(case, shows_fault, lab.describe, effort.width, effort.seconds, adopted)
     if route is Route.DYNAMO:
         # Without what needed Dynamo, every later step costs a fraction.
-        _, in_time = reducer.reduce(problem, reducer.ESSENTIAL[:3])
-        if best and in_time:
+        reducer.reduce(problem, reducer.ESSENTIAL[:3])
+        with contextlib.suppress(Stopped):
             best[0], route = cheapest_route(lab, problem.case, best[0], route)
             cause = dataclasses.replace(cause, route=route, failure=best[0].failure or cause.failure)
     case, minimal = reducer.reduce(problem, reducer.ALL if effort.thorough else reducer.ESSENTIAL)
-    outcome = best[0] if best else lab.probe(case, route, only=cause.switches)
+    outcome = best[0]
     if outcome.failure and cause.failure.resembles(outcome.failure):
         cause = dataclasses.replace(cause, failure=outcome.failure)
     return Reduced(case, cause, identify(case, cause, outcome), minimal)
@@ -75,13 +80,17 @@ def shrink(lab: Lab, case: Case, cause: Cause, effort: Effort) -> Reduced:
 def _same_fault(cause: Cause, outcome: Outcome) -> bool:
     if outcome.failure is None or not cause.failure.resembles(outcome.failure):
         return False
-    culprit_ran = cause.culprit is None or outcome.lost or cause.culprit.name in {r.name for r in outcome.fired}
+    culprit_ran = (
+        cause.culprit is None
+        or (outcome.lost and not cause.failure.inside)
+        or cause.culprit.name in {r.name for r in outcome.fired}
+    )
     return culprit_ran and wording(outcome.failure) == wording(cause.failure)
 
 
 def identify(case: Case, cause: Cause, outcome: Outcome) -> Identity:
     failure, culprit = cause.failure, cause.culprit
-    if failure.signature and not failure.graph_check and culprit:
+    if culprit and (failure.signature or failure.inside):
         # The place where a pass raises, or the process dies, says more than the case that got it there.
         return Identity(failure.kind, culprit.name, culprit.pattern, failure.signature)
     if culprit is None:
@@ -96,7 +105,7 @@ def operators_touched(outcome: Outcome, name: str) -> frozenset[str]:
     return outcome.touched.get(name, frozenset()) - _PLUMBING
 
 
-def root_symptom(lab: Lab, reduced: Reduced) -> tuple[Case, Cause] | None:
+def root_symptom(lab: Lab, reduced: Reduced) -> tuple[Case, Outcome, Cause] | None:
     """The same fault one step earlier, if the case's last operator only trips over it.
 
     A wrong dtype makes the next product raise, a wrong stride the next view, and an alias spreads the next update.
@@ -109,7 +118,7 @@ def root_symptom(lab: Lab, reduced: Reduced) -> tuple[Case, Cause] | None:
     for shorter, roots in _without_one_consumer(lab, case, crashed=cause.failure.kind is Kind.CRASH):
         outcome = lab.probe(shorter, cause.route, only=cause.switches, valid_only=True)
         if outcome.failure and outcome.failure.kind in roots and cause.culprit in outcome.fired:
-            return shorter, dataclasses.replace(cause, failure=outcome.failure)
+            return shorter, outcome, dataclasses.replace(cause, failure=outcome.failure)
     return None
 
 

@@ -29,13 +29,16 @@ class Executor(Protocol):
     def stop(self) -> None:
         """End all running jobs; they and every later one raise Stopped."""
 
+    def remote_cpu_seconds(self) -> float:
+        """CPU time used by workers that are not this process's children."""
+
 
 class WorkerLost(Exception):
-    """The job killed its worker, or ran past a limit. A new worker has taken its place."""
+    """The job killed its worker, or ran past a limit. A new worker has taken its place. `note` is its last beacon."""
 
-    def __init__(self, reason: str, timed_out: bool) -> None:
-        super().__init__(reason, timed_out)
-        self.reason, self.timed_out = reason, timed_out
+    def __init__(self, reason: str, timed_out: bool, note: str = "") -> None:
+        super().__init__(reason, timed_out, note)
+        self.reason, self.timed_out, self.note = reason, timed_out, note
 
 
 class Stopped(Exception):

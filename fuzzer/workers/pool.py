@@ -29,7 +29,12 @@ JOB_MEMORY_BYTES = 6 << 30
 GROWTH_BYTES = 400 << 20
 JOBS_PER_WORKER = 4000
 
-_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1", "PYTHONHASHSEED": "0"}
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+}
 
 
 @dataclass
@@ -42,6 +47,12 @@ class _Worker:
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def machine_has_gpu() -> bool:
+    """Whether there is an NVIDIA or AMD driver, asked without loading torch. Whether torch can use it comes later."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return not hidden and any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")))
 
 
 class LocalPool:
@@ -64,7 +75,15 @@ class LocalPool:
         environment |= {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if gpu else {"CUDA_VISIBLE_DEVICES": ""}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the pool)
         self._zygote = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fuzzer.workers.zygote", str(theirs.fileno()), scratch, "gpu" if gpu else "cpu"],
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "fuzzer.workers.zygote",
+                str(theirs.fileno()),
+                scratch,
+                "gpu" if gpu else "cpu",
+            ],
             pass_fds=[theirs.fileno()],
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -82,6 +101,9 @@ class LocalPool:
 
     def stop(self) -> None:
         self._stopped.set()
+
+    def remote_cpu_seconds(self) -> float:
+        return 0.0
 
     def close(self) -> None:
         """End every worker. Their CPU time then counts among this process's children."""
@@ -101,7 +123,12 @@ class LocalPool:
             reply = self._exchange(slot, job)
             worker = self._workers[slot]
             worker.jobs += 1
-            if reply.spent or fresh or worker.jobs >= JOBS_PER_WORKER or _resident(worker) > worker.resident + GROWTH_BYTES:
+            if (
+                reply.spent
+                or fresh
+                or worker.jobs >= JOBS_PER_WORKER
+                or _resident(worker) > worker.resident + GROWTH_BYTES
+            ):
                 self._retire(slot)
         finally:
             self._idle.put(slot)
@@ -118,10 +145,12 @@ class LocalPool:
             self._await(worker, job.seconds)
             return worker.connection.recv()  # type: ignore[no-any-return]
         except (EOFError, OSError, psutil.NoSuchProcess):
-            code = self._retire(slot)
+            code, note = self._retire(slot)
             reason = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-            raise WorkerLost(f"the process {reason}", timed_out=False) from None
-        except (WorkerLost, Stopped):
+            raise WorkerLost(f"the process {reason}", False, note) from None
+        except WorkerLost as lost:
+            raise WorkerLost(lost.reason, lost.timed_out, self._retire(slot)[1]) from None
+        except Stopped:
             self._retire(slot)
             raise
 
@@ -165,14 +194,15 @@ class LocalPool:
             raise Stopped
         return connection.recv()
 
-    def _retire(self, slot: int) -> int:
+    def _retire(self, slot: int) -> tuple[int, str]:
+        """End a worker, and give its exit code and its last beacon."""
         worker = self._workers.pop(slot)
-        code = -signal.SIGKILL.value
+        ending = (-signal.SIGKILL.value, "")
         with self._lock, contextlib.suppress(EOFError, OSError):
             self._channel.send(("end", worker.process.pid))
-            code = self._channel.recv()
+            ending = self._channel.recv()
         worker.connection.close()
-        return code
+        return ending
 
 
 def _resident(worker: _Worker) -> int:

@@ -6,6 +6,7 @@ when the socket closes, so that even `kill -9` of the parent leaves nothing behi
 
 import contextlib
 import gc
+import mmap
 import os
 import select
 import shutil
@@ -19,11 +20,11 @@ from multiprocessing.reduction import recv_handle
 from pathlib import Path
 
 from fuzzer.errors import InputError
-from fuzzer.workers import worker
+from fuzzer.workers import beacon, worker
 
 
 def main(channel: Connection, scratch: Path, gpu: bool) -> None:
-    workers: set[int] = set()
+    workers: dict[int, mmap.mmap] = {}
     try:
         try:
             with _dying_with_parent(channel, scratch):
@@ -36,11 +37,11 @@ def main(channel: Connection, scratch: Path, gpu: bool) -> None:
         while True:
             command, number = channel.recv()
             if command == "fork":
-                workers.add(pid := _fork(channel, scratch, gpu, slot=number))
+                beacon.adopt(note := beacon.create())
+                workers[pid := _fork(channel, scratch, gpu, slot=number)] = note
                 channel.send(pid)
             else:
-                workers.discard(number)
-                channel.send(_end(number, scratch))
+                channel.send((_end(number, scratch), beacon.read(workers.pop(number))))
     except (EOFError, OSError):
         pass
     finally:

@@ -69,7 +69,9 @@ def frozen_heads(b: Builder) -> list[Value]:
     """Projections of one input, as in attention. Freezing joins their constant weights."""
     quirk = b.form.pick(("", "", "bias shape", "columns", "alpha", "beta", "no bias", "input updated"))
     width = b.form.pick((3, 3, 2, 4))
-    group = Group(width, quirk, frozenset(range(width)) if b.detail.chance(0.3) else frozenset({b.detail.integer(0, width - 1)}))
+    group = Group(
+        width, quirk, frozenset(range(width)) if b.detail.chance(0.3) else frozenset({b.detail.integer(0, width - 1)})
+    )
     style = b.form.pick(("linear bias", "linear", "addmm bias", "mm"))
     x, columns = operands.subject(b, 3 if style.startswith("linear") and b.form.chance(0.3) else 2), b.size()
     results = []
@@ -96,5 +98,7 @@ def frozen_scale_and_shift(b: Builder) -> list[Value]:
             constant = operands.tensor(b, shape, dtype, weight=True, positive=name == "div")
         if b.odd(0.06):
             b.give(y)
-        y = spelling.binary(b, name, y, constant, spelling.scaling(b, probability=0.3) if name in ("add", "sub") else None)
+        y = spelling.binary(
+            b, name, y, constant, spelling.scaling(b, probability=0.3) if name in ("add", "sub") else None
+        )
     return consumers.consume(b, y)

@@ -21,9 +21,13 @@ def _any_product(b: Builder, batch: int, rows: int, inner: int, columns: int) ->
 def memory_bound_product(b: Builder) -> list[Value]:
     if b.setting.device == "cpu" or not b.aim:
         rows = 2 if b.odd(0.08) else 1
-        return _any_product(b, rows, rows, *(b.detail.pick((17, 20, 33, 64)) if b.detail.chance(0.6) else b.size() for _ in "kn"))
+        return _any_product(
+            b, rows, rows, *(b.detail.pick((17, 20, 33, 64)) if b.detail.chance(0.6) else b.size() for _ in "kn")
+        )
     rows = _MEMORY_BOUND_ROWS + (b.detail.pick((-1, 1, 7)) if b.odd(0.2) else 0)
-    return _any_product(b, rows, rows, b.detail.pick((31, 32)) if b.odd(0.03) else b.detail.integer(1, 4), b.detail.integer(1, 3))
+    return _any_product(
+        b, rows, rows, b.detail.pick((31, 32)) if b.odd(0.03) else b.detail.integer(1, 4), b.detail.integer(1, 3)
+    )
 
 
 @recipe("matmul", "pad_mm", weight=1)
@@ -50,7 +54,9 @@ def _permuted(b: Builder, x: Value) -> Value:
         order = b.detail.shuffled(order)
     spelled = [dim - x.rank for dim in order] if b.odd(0.15) else order
     args = (tuple(spelled),) if b.odd(0.1) else spelled
-    return b.op("Tensor.permute", (x, *args), like=x, shape=[x.shape[dim] for dim in order], contiguous=False, view=True)
+    return b.op(
+        "Tensor.permute", (x, *args), like=x, shape=[x.shape[dim] for dim in order], contiguous=False, view=True
+    )
 
 
 @recipe("matmul", "linear_permute_fusion", "permute_linear_fusion", "permute_matmul_fusion", weight=2)

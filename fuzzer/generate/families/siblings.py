@@ -110,7 +110,9 @@ def binary_siblings(b: Builder) -> list[Value]:
 
 @recipe("siblings", "batch_layernorm", weight=1.5)
 def layer_norm_siblings(b: Builder) -> list[Value]:
-    group = draw_group(b, {**_COMMON, "eps": 1.5, "no weight": 1, "no bias": 1, "normalized shape": 1, "float32 weight": 1})
+    group = draw_group(
+        b, {**_COMMON, "eps": 1.5, "no weight": 1, "no bias": 1, "normalized shape": 1, "float32 weight": 1}
+    )
     sources = [x if x.rank and x.numel else operands.tensor(b, (3, 4), x.dtype) for x in _sources(b, group)]
     has_weight, has_bias, by_keyword = not b.odd(0.2), not b.odd(0.2), b.odd(0.2)
     depth, eps = 2 if b.odd(0.2) else 1, b.detail.pick((1e-5, None, 1e-2))

@@ -41,7 +41,9 @@ def _chosen(b: Builder, pieces: Sequence[Value]) -> list[Value]:
     style = b.form.weighted({"all": 6, "run": 4, "subset": 1, "permuted": 1, "reversed": 0.4, "repeated": 0.7})
     if style == "run":
         start = b.detail.integer(0, (len(pieces) - 1) // 2)
-        return list(pieces[start : b.detail.integer(min(start + 2, len(pieces)) - b.odd(0.15), len(pieces)) or 1]) or [pieces[0]]
+        return list(pieces[start : b.detail.integer(min(start + 2, len(pieces)) - b.odd(0.15), len(pieces)) or 1]) or [
+            pieces[0]
+        ]
     if style == "subset":
         return [piece for piece in pieces if not b.detail.chance(0.3)] or [pieces[-1]]
     if style == "repeated":
@@ -139,7 +141,9 @@ def unbind_then_join(b: Builder) -> list[Value]:
     if "aten" in b.aim and b.form.chance(0.6):
         rest, spelled = shape[:dim] + shape[dim + 1 :], dim - x.rank * b.odd(0.15)
         indices = range(x.shape[dim])
-        pieces = [b.op("torch.select", (x, spelled, i), like=x, shape=rest, contiguous=False, view=True) for i in indices]
+        pieces = [
+            b.op("torch.select", (x, spelled, i), like=x, shape=rest, contiguous=False, view=True) for i in indices
+        ]
     else:
         pieces = spelling.unbind(b, x, dim)
     return _finish(b, x, pieces, dim, stack)
@@ -150,7 +154,12 @@ def reshape_then_join(b: Builder) -> list[Value]:
     x, pieces, dim = _split(b, even=True, size=b.detail.pick((1, 1, 2, 4, 6)))
     pieces = [piece for piece in pieces if piece.shape == pieces[0].shape]
     old, count = pieces[0].shape, pieces[0].numel
-    shapes = [old[:dim] + old[dim + 1 :]] * 3 * (old[dim] == 1) + [(count,), old[::-1], (1, *old), (old[0], count // (old[0] or 1))]
+    shapes = [old[:dim] + old[dim + 1 :]] * 3 * (old[dim] == 1) + [
+        (count,),
+        old[::-1],
+        (1, *old),
+        (old[0], count // (old[0] or 1)),
+    ]
     if old[dim] % 2 == 0:
         shapes.append((*old[:dim], 2, old[dim] // 2, *old[dim + 1 :]))
     shape, op = b.detail.pick(shapes), "Tensor.reshape" if b.odd(0.15) else "torch.reshape"
@@ -205,7 +214,9 @@ def cat_then_linear(b: Builder) -> list[Value]:
     if b.odd(0.15):
         consumers.update(b, b.detail.pick((x, *parts)))
     bias = None if b.odd(0.3) else operands.tensor(b, (columns,), x.dtype, weight=True)
-    return consumers.consume(b, spelling.linear(b, x, operands.tensor(b, (columns, x.shape[-1]), x.dtype, weight=True), bias))
+    return consumers.consume(
+        b, spelling.linear(b, x, operands.tensor(b, (columns, x.shape[-1]), x.dtype, weight=True), bias)
+    )
 
 
 @recipe("split_cat", "einsum_to_pointwise_pass", weight=0.7)
@@ -213,9 +224,13 @@ def einsum_with_bias(b: Builder) -> list[Value]:
     sizes = dict(zip("bnio", _shape(b, 4), strict=True))
     left, right, result = b.form.pick((("bni", "bnio", "bno"), ("bni", "nio", "bno"), ("bni", "bnio", "bno")))
     if b.odd(0.35):
-        left, right, result = ("".join(b.detail.shuffled(word)) if b.detail.chance(0.5) else word for word in (left, right, result))
+        left, right, result = (
+            "".join(b.detail.shuffled(word)) if b.detail.chance(0.5) else word for word in (left, right, result)
+        )
     x, weight = (operands.operand(b, [sizes[letter] for letter in word]) for word in (left, right))
     shape = tuple(sizes[letter] for letter in result)
     y = b.op("torch.einsum", (f"{left},{right}->{result}", x, weight), like=x, shape=shape, contiguous=False)
     bias = operands.tensor(b, operands.broadcastable(b, shape) if b.odd(0.3) else shape[1:], weight=True)
-    return consumers.consume(b, spelling.binary(b, "add", *((bias, y) if b.odd(0.2) else (y, bias)), spelling.scaling(b)))
+    return consumers.consume(
+        b, spelling.binary(b, "add", *((bias, y) if b.odd(0.2) else (y, bias)), spelling.scaling(b))
+    )

@@ -1,0 +1,3 @@
+from fuzzer.cli.main import main
+
+main()

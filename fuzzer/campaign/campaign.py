@@ -1,0 +1,272 @@
+"""A campaign: one thread for each worker takes the next thing to do, until the time or the cases are used up."""
+
+import functools
+import math
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from fuzzer import storage
+from fuzzer.campaign import guidance
+from fuzzer.campaign.ledger import Ledger, Policy
+from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.store import Store
+from fuzzer.campaign.triage_desk import TriageDesk
+from fuzzer.case.model import Case
+from fuzzer.case.vocabulary import FAKE_CUDA, is_gpu
+from fuzzer.corpus import entries
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Level, Outcome, Route, screening_route
+from fuzzer.generate.generator import Generator
+from fuzzer.report.summary import Summary, Visit, visit_of
+from fuzzer.triage.duplicates import Failing
+from fuzzer.triage.finding import Finding
+from fuzzer.triage.reduction import Effort
+from fuzzer.workers.messages import Stopped
+from oracles import Status
+
+
+class Work(Enum):
+    SEARCH = auto()
+    TRIAGE = auto()
+    COMPILE = auto()
+
+
+# Shares of the workers' time in a run with a time limit. The search has the rest.
+TRIAGE_SHARE, LEAN_TRIAGE_SHARE, RECHECK_SHARE, COMPILE_SHARE = 0.55, 0.3, 0.15, 0.1
+COMPILE_EVERY, COMPILE_DEFERRED_EVERY, AUTOTUNE_EVERY = 60, 3, 16
+MAX_COMPILED_NODES = 40
+RELATIVES_SHARE, CUSTOM_RELATIVES_SHARE = 0.15, 0.65
+SHRINK_SECONDS = 60.0
+# Near the end there is no time to shrink and confirm another finding.
+CLOSING_SECONDS, CLOSING_SHARE = 12.0, 0.08
+IDLE_SECONDS = 0.02
+
+Task = tuple[Work, Callable[[], None]]
+
+
+class Campaign:
+    def __init__(
+        self, lab: Lab, plan: Plan, root: Path, store: Store, started: float, on_finding: Callable[[Finding], None]
+    ) -> None:
+        self._lab, self._plan, self._search, self._root, self._store = lab, plan, plan.search, root, store
+        self._deadline = started + plan.seconds
+        self._closing = min(CLOSING_SECONDS, CLOSING_SHARE * plan.seconds)
+        selection = plan.search.selection
+        self._generator = Generator(lab.catalog, selection)
+        self.under_test = self._generator.under_test
+        corpus = entries.load_all(plan.corpus)
+        level = plan.search.level
+        policy = Policy(plan.minimize, level is not Level.PASSES, prefers_cpu="cpu" in selection.devices)
+        ledger = Ledger(lab, root, policy, corpus, on_finding, started=started)
+        exclusive = bool(selection.passes or selection.custom)
+        self._desk = TriageDesk(ledger, store, self.under_test, exclusive, bounded=plan.seconds < math.inf)
+        self._summary = Summary(torch=lab.catalog.torch)
+        self._done: set[int] = set()
+        for number, visit in store.visits():
+            self._summary.count(visit)
+            self._done.add(number)
+        self._first = deque(
+            [functools.partial(self._desk.replay, entry) for entry in corpus if self._concerns(entry, exclusive)]
+            + [functools.partial(self._revisit, number) for number in store.untriaged()]
+        )
+        self._guidance = self._restored_guidance()
+        self._position = 0
+        self._to_compile: deque[tuple[int, Case, Visit]] = deque()
+        self._spent: Counter[Work] = Counter()
+        self._running: dict[int, tuple[Work, float]] = {}
+        self._lock = threading.RLock()
+        self._errors: list[BaseException] = []
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(lab.executor.width)]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether the campaign has ended, after waiting up to `seconds` for that."""
+        if time.monotonic() >= self._deadline or self._has_enough():
+            self._lab.executor.stop()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join(max(min(seconds, self._deadline - time.monotonic()), IDLE_SECONDS))
+                return False
+        return True
+
+    def finish(self) -> None:
+        """Stop the workers and settle the books. Raises what went wrong in a thread, if anything did."""
+        self._lab.executor.stop()
+        for thread in self._threads:
+            thread.join()
+        if self._errors:
+            raise self._errors[0]
+        self._desk.close()
+        if self._search.guided:
+            storage.write_text(self._root / guidance.FILE, msgspec.json.encode(self._guidance.memory).decode())
+
+    @property
+    def branches(self) -> frozenset[str]:
+        return frozenset(self._guidance.memory.hits)
+
+    def summary(self, complete: bool = False) -> Summary:
+        with self._lock, self._desk.ledger.lock:
+            cases = replace(self._summary.cases)
+            summary = replace(
+                self._summary,
+                cases=cases,
+                passes=dict(self._summary.passes),
+                findings=list(self._desk.ledger.findings.values()),
+            )
+        if complete:
+            cases.elsewhere, cases.untriaged = self._store.count_elsewhere(), len(self._store.untriaged())
+        return summary
+
+    def _restored_guidance(self) -> guidance.Guidance:
+        own = self._root / guidance.FILE
+        path = own if own.exists() else self._plan.guidance
+        share = CUSTOM_RELATIVES_SHARE if self._search.selection.custom else RELATIVES_SHARE
+        return guidance.Guidance(share * self._search.guided, guidance.Memory.read(path) if path else guidance.Memory())
+
+    def _concerns(self, entry: entries.Entry, exclusive: bool) -> bool:
+        selection, target = self._search.selection, self._lab.catalog.targets.get(entry.identity.pass_name or "")
+        if entry.growth or entry.case.device not in selection.devices or (target and target.compile_only):
+            return False
+        if not self._lab.catalog.targets.keys() >= set(entry.case.extra_passes):
+            return False
+        return entry.identity.pass_name in self.under_test if exclusive else not selection.families
+
+    def _has_enough(self) -> bool:
+        wanted = self._plan.max_findings
+        with self._desk.ledger.lock:
+            return bool(wanted) and sum(f.fails_run and f.count > 0 for f in self._desk.ledger.findings.values()) >= (
+                wanted or 0
+            )
+
+    def _work(self) -> None:
+        me = threading.get_ident()
+        try:
+            while not self._has_enough() and time.monotonic() < self._deadline and not self._errors:
+                with self._lock:
+                    task = self._next_task()
+                    if task:
+                        self._running[me] = task[0], time.monotonic()
+                    elif not self._running:
+                        return
+                if task is None:
+                    time.sleep(IDLE_SECONDS)
+                    continue
+                try:
+                    task[1]()
+                finally:
+                    with self._lock:
+                        self._spent[task[0]] += time.monotonic() - self._running.pop(me)[1]  # type: ignore[assignment]
+        except Stopped:
+            self._deadline = 0.0
+        except BaseException as error:
+            self._errors.append(error)
+        self._lab.executor.stop()
+
+    def _share(self, work: Work) -> float:
+        """The part of the time so far that went to `work`; zero if the run has no time limit to share out."""
+        spent = Counter(self._spent)
+        for running, since in self._running.values():
+            spent[running] += time.monotonic() - since  # type: ignore[assignment]
+        return spent[work] / (spent.total() or 1) if self._plan.seconds < math.inf else 0.0
+
+    def _next_task(self) -> Task | None:
+        if self._first:
+            return Work.SEARCH, self._first.popleft()
+        left = self._deadline - time.monotonic()
+        searching = self._plan.cases is None or self._position < self._plan.cases
+        share = self._share(Work.TRIAGE) if searching else 0.0
+        empty_handed = not any(finding.fails_run for finding in list(self._desk.ledger.findings.values()))
+        if share < (TRIAGE_SHARE if self._plan.minimize else LEAN_TRIAGE_SHARE) and (
+            left > self._closing or empty_handed
+        ):
+            if suspect := self._desk.take(rechecks=share < RECHECK_SHARE):
+                seconds = min(
+                    SHRINK_SECONDS if self._plan.seconds < math.inf else 10 * SHRINK_SECONDS,
+                    max(left - self._closing, left / 3),
+                )
+                effort = Effort(seconds=seconds, thorough=self._plan.minimize)
+                return Work.TRIAGE, functools.partial(self._desk.investigate, suspect, effort)
+        if self._to_compile and left > self._closing and self._share(Work.COMPILE) < COMPILE_SHARE:
+            return Work.COMPILE, functools.partial(self._compile, *self._to_compile.popleft())
+        while self._search.number(self._position) in self._done and self._guidance.is_ready(self._position):
+            self._done.remove(self._search.number(self._position))
+            self._guidance.learn(self._position, None, ())
+            self._position += 1
+        if (self._plan.cases is not None and self._position >= self._plan.cases) or not self._guidance.is_ready(
+            self._position
+        ):
+            return None
+        self._position += 1
+        parent = self._guidance.parent(self._search.seed, self._position - 1)
+        return Work.SEARCH, functools.partial(self._screen, self._position - 1, parent)
+
+    def _screen(self, position: int, parent: guidance.Genome | None) -> None:
+        search, number = self._search, self._search.number(position)
+        case, genome = self._generator.case(search.seed, number, parent)
+        route = screening_route(case, self._lab.catalog)
+        if search.level is Level.COMPILE:
+            case, route = _perhaps_autotuned(case), Route.COMPILE
+        outcome = self._lab.probe(case, route, screening=True, coverage=search.coverage)
+        visit = self._record(number, case, outcome, route, None)
+        with self._lock:
+            # Relatives of a failing case would mostly fail the same way, and hide whatever else is there.
+            worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO
+            self._guidance.learn(position, genome if worthy else None, guidance.features_of(outcome, self.under_test))
+            if search.level is None and outcome.status is Status.PASSED:
+                self._offer_for_compiling(number, case, outcome, visit)
+        self._hand_over(number, case, outcome, route)
+
+    def _offer_for_compiling(self, number: int, case: Case, outcome: Outcome, visit: Visit) -> None:
+        """Some faults exist only in lowering and kernels, and lowering patterns can fire nowhere else."""
+        if case.device == FAKE_CUDA or len(case.nodes) > MAX_COMPILED_NODES:
+            return
+        deferred = {rewrite.name for rewrite in outcome.deferred} & self.under_test
+        timed = self._plan.seconds < math.inf
+        unreached = timed and any(
+            name not in self._summary.passes or not self._summary.passes[name].rewrote for name in deferred
+        )
+        if unreached:
+            self._to_compile.appendleft((number, case, visit))
+        elif (
+            number % COMPILE_DEFERRED_EVERY == 0 if deferred else visit.newly_rewritten and number % COMPILE_EVERY == 7
+        ):
+            self._to_compile.append((number, case, visit))
+        while timed and len(self._to_compile) > 2 * len(self._threads) + 4:
+            self._to_compile.pop()
+
+    def _compile(self, number: int, case: Case, earlier: Visit) -> None:
+        case = _perhaps_autotuned(case)
+        outcome = self._lab.probe(case, Route.COMPILE, screening=True)
+        self._record(number, case, outcome, Route.COMPILE, earlier)
+        self._hand_over(number, case, outcome, Route.COMPILE)
+
+    def _record(self, number: int, case: Case, outcome: Outcome, route: Route, earlier: Visit | None) -> Visit:
+        visit = visit_of(case, outcome, route, self._lab.catalog, self.under_test, earlier)
+        self._store.add_visit(number, visit, (outcome.variant or case, route) if outcome.failure else None)
+        with self._lock:
+            self._summary.count(visit)
+        return visit
+
+    def _hand_over(self, number: int, case: Case, outcome: Outcome, route: Route) -> None:
+        if outcome.failure:
+            self._desk.receive(number, Failing(outcome.variant or case, outcome, route))
+
+    def _revisit(self, number: int) -> None:
+        case, route = self._store.failure(number)
+        self._hand_over(number, case, self._lab.probe(case, route), route)
+
+
+def _perhaps_autotuned(case: Case) -> Case:
+    if not is_gpu(case.device) or case.seed % AUTOTUNE_EVERY or len(case.nodes) > MAX_COMPILED_NODES // 4:
+        return case
+    return replace(case, config={**case.config, "max_autotune_gemm": True, "max_autotune_gemm_backends": "ATEN,TRITON"})

@@ -1,0 +1,92 @@
+"""Steers generation: cases that reached something rare are kept, and later cases are their relatives.
+
+What is learnt takes effect a whole epoch later, so case number i does not depend on which worker was quicker.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from fuzzer import storage
+from fuzzer.errors import InputError
+from fuzzer.execute.protocol import Outcome
+from fuzzer.generate.generator import Genome
+
+FORMAT = 1
+FILE = "guidance.json"
+EPOCH = 48
+LAG = 2
+KEPT_PER_FEATURE = 4
+MAX_DRAWS = 1500  # larger cases are slow, and their relatives would be too
+
+
+class Memory(Struct):
+    """How often each feature was reached, and cases that reached it. A feature is a rewrite or a branch."""
+
+    format: int = FORMAT
+    hits: dict[str, int] = {}
+    genomes: dict[str, list[Genome]] = {}
+
+    @classmethod
+    def read(cls, path: Path) -> "Memory":
+        try:
+            return msgspec.convert(storage.read_document(path, "guidance file", FORMAT), cls)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path}: not a valid guidance file: {error}") from None
+
+
+def features_of(outcome: Outcome, under_test: Collection[str]) -> frozenset[str]:
+    rewrites = {" ".join(rewrite) for rewrite in outcome.fired if rewrite.name in under_test}
+    replaced = {f"{name} {' '.join(sorted(ops))}" for name, ops in outcome.touched.items() if name in under_test}
+    return frozenset(rewrites | replaced | outcome.branches) if rewrites else outcome.branches
+
+
+class Guidance:
+    """Not thread-safe. Positions count this run's cases from 0; `share` of them are relatives once any is kept."""
+
+    def __init__(self, share: float, memory: Memory, start: int = 0) -> None:
+        self.memory = memory
+        self._share, self._absorbed = share, start
+        self._waiting: dict[int, tuple[Genome | None, Iterable[str]]] = {}
+        self._pools = {start // EPOCH + epoch: self._snapshot() for epoch in range(LAG)}
+
+    def is_ready(self, position: int) -> bool:
+        return not self._share or position // EPOCH in self._pools
+
+    def parent(self, seed: int, position: int) -> Genome | None:
+        choice = random.Random(f"{seed}/{position}/parent")
+        if choice.random() >= self._share:
+            return None
+        genomes, weights = self._pools[position // EPOCH]
+        return choice.choices(genomes, weights)[0] if genomes else None
+
+    def learn(self, position: int, genome: Genome | None, features: Iterable[str]) -> None:
+        """Every position must be reported once. No `genome` means that the case is not worth relatives."""
+        self._waiting[position] = genome, features
+        while self._absorbed in self._waiting:
+            self._absorb(*self._waiting.pop(self._absorbed))
+            self._absorbed += 1
+            if self._absorbed % EPOCH == 0:
+                epoch = self._absorbed // EPOCH
+                self._pools[epoch + LAG - 1] = self._snapshot()
+                self._pools.pop(epoch - 1, None)
+
+    def _absorb(self, genome: Genome | None, features: Iterable[str]) -> None:
+        hits, ordered = self.memory.hits, sorted(features)
+        for feature in ordered:
+            hits[feature] = hits.get(feature, 0) + 1
+        if genome and ordered and len(genome.form) + len(genome.detail) <= MAX_DRAWS:
+            # Only its rarest feature keeps a case, which bounds the memory by the features that tell cases apart.
+            kept = self.memory.genomes.setdefault(min(ordered, key=hits.__getitem__), [])
+            kept[:] = [*kept[-KEPT_PER_FEATURE + 1 :], genome]
+
+    def _snapshot(self) -> tuple[list[Genome], list[float]]:
+        weights: Counter[Genome] = Counter()
+        for feature, kept in sorted(self.memory.genomes.items()):
+            for genome in kept:
+                weights[genome] += 1 / (len(kept) * self.memory.hits.get(feature, 1))  # type: ignore[assignment]
+        return list(weights), list(weights.values())

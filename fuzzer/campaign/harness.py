@@ -1,0 +1,79 @@
+"""What every command that runs cases does around its own work: claim a folder, start workers, write the summary."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from fuzzer.campaign import run_folder
+from fuzzer.case.vocabulary import is_gpu
+from fuzzer.execute.lab import Lab
+from fuzzer.passes import CustomPass
+from fuzzer.report.summary import Summary, cpu_seconds
+from fuzzer.workers.messages import Executor
+from fuzzer.workers.pool import LocalPool, available_cores, machine_has_gpu
+
+
+@dataclass
+class Harness:
+    """Set `summary` as soon as there is one: it is written however the command ends."""
+
+    lab: Lab
+    root: Path
+    summary: Summary | None = None
+    devices: Sequence[str] = field(default_factory=tuple)
+
+
+@contextlib.contextmanager
+def executor_for(
+    workers: int | None, devices: Sequence[str] | None, scheduler: str | None = None
+) -> Iterator[Executor]:
+    """Workers for these devices. None means whatever the machine has."""
+    gpu = machine_has_gpu() and (devices is None or any(device != "cpu" for device in devices))
+    if scheduler:
+        from fuzzer.workers.cluster import DaskPool
+
+        with DaskPool(scheduler, workers, needs_gpu=any(map(is_gpu, devices or ()))) as cluster:
+            yield cluster
+    else:
+        with LocalPool(workers or available_cores(), gpu) as pool:
+            yield pool
+
+
+@contextlib.contextmanager
+def harnessed(
+    command: str,
+    out: Path | None,
+    workers: int | None,
+    devices: Sequence[str] | None,
+    custom: tuple[CustomPass, ...] = (),
+    scheduler: str | None = None,
+    resume: bool = False,
+) -> Iterator[Harness]:
+    began, stamp, cpu_before = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds"), _cpu_before()
+    with run_folder.claimed(out or run_folder.default_folder(command), resume) as root:
+        harness, remote = None, 0.0
+        try:
+            with run_folder.space_reserved(root), executor_for(workers, devices, scheduler) as executor:
+                harness = Harness(Lab.open(executor, custom), root, devices=devices or ())
+                for device in devices or ():
+                    harness.lab.catalog.require_device(device)
+                try:
+                    yield harness
+                finally:
+                    remote = executor.remote_cpu_seconds()
+        finally:
+            if harness and (summary := harness.summary):
+                summary.command, summary.started = command, summary.started or stamp
+                summary.seconds = round(summary.seconds + time.monotonic() - began, 1)
+                summary.cpu_seconds = round(summary.cpu_seconds + cpu_seconds() - cpu_before + remote, 1)
+                summary.devices = {device: harness.lab.catalog.hardware(device) for device in harness.devices}
+                summary.write(root)
+
+
+def _cpu_before() -> float:
+    """What a host program used before it called us. For the command itself that is its start-up, which counts."""
+    used = cpu_seconds()
+    return used if used > 2.0 else 0.0

@@ -1,0 +1,89 @@
+"""Runs a campaign in a folder, from its stored state to its summary."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+from fuzzer.campaign.campaign import Campaign
+from fuzzer.campaign.harness import Harness
+from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.run_folder import DATABASE
+from fuzzer.campaign.store import Store
+from fuzzer.case.vocabulary import FAKE_CUDA
+from fuzzer.errors import InputError
+from fuzzer.execute.protocol import Level
+from fuzzer.generate.generator import Generator
+from fuzzer.passes import Catalog
+from fuzzer.report import summary as summaries
+from fuzzer.report.summary import PassCounts, Summary
+from fuzzer.triage.finding import Finding
+
+TICK_SECONDS = 0.25
+
+
+class Watcher(Protocol):
+    def tick(self, summary: Callable[[], Summary]) -> None: ...
+
+    def found(self, finding: Finding) -> None: ...
+
+
+def default_devices(catalog: Catalog, level: Level | None) -> tuple[str, ...]:
+    if catalog.gpus:
+        return ("cpu", "cuda")  # each worker's `cuda` is the next GPU in turn
+    return ("cpu",) if level is Level.COMPILE else ("cpu", FAKE_CUDA)
+
+
+def run_campaign(harness: Harness, plan: Plan, started: float, watcher: Watcher) -> Summary:
+    """Ctrl-C ends the campaign as its time limit would."""
+    lab, search = harness.lab, plan.search
+    if search.level is Level.COMPILE and FAKE_CUDA in search.selection.devices:
+        raise InputError(f"--level compile needs a real device; {FAKE_CUDA} cannot run kernels")
+    if search.level is not Level.PASSES and "cpu" in search.selection.devices:
+        lab.require_compiler()
+    Generator(lab.catalog, search.selection)  # refuses a bad selection before anything is written
+    harness.devices = search.selection.devices
+    with contextlib.closing(Store(harness.root / DATABASE)) as store:
+        _claim(store, search, lab.catalog.torch)
+        earlier = Summary.read(harness.root) if (harness.root / summaries.FILE).exists() else Summary(torch="")
+        campaign = Campaign(lab, plan, harness.root, store, started, watcher.found)
+        campaign.start()
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                while not campaign.wait(TICK_SECONDS):
+                    watcher.tick(campaign.summary)
+            campaign.finish()
+        finally:
+            summary = harness.summary = campaign.summary(complete=True)
+            summary.seed, summary.started = search.seed, earlier.started
+            summary.seconds, summary.cpu_seconds = earlier.seconds, earlier.cpu_seconds
+            _note_silent_passes(summary, search)
+    return summary
+
+
+def stored_search(store: Store) -> Search | None:
+    return store.fact("search", Search)
+
+
+def _claim(store: Store, search: Search, torch: str) -> None:
+    """A resumed run must make the same cases on the same torch, or its counts would mean nothing."""
+    if (before := store.fact("torch", str)) not in (None, torch):
+        raise InputError(f"cannot resume: the run was made with torch {before}, and this is {torch}")
+    if (stored := stored_search(store)) not in (None, search):
+        old, new = (
+            {**dataclasses.asdict(s), **dataclasses.asdict(s.selection), "selection": None} for s in (stored, search)
+        )  # type: ignore[arg-type, union-attr]
+        changes = ", ".join(f"{key} was {msgspec.to_builtins(old[key])}" for key in old if old[key] != new[key])
+        raise InputError(f"cannot resume with other settings: {changes}")
+    store.set_fact("torch", torch)
+    store.set_fact("search", search)
+
+
+def _note_silent_passes(summary: Summary, search: Search) -> None:
+    for name in dict.fromkeys((*search.selection.custom, *search.selection.passes)):
+        if not summary.passes.setdefault(name, PassCounts()).rewrote:
+            summary.warnings.append(
+                f"{name} never fired in {summary.cases.run} cases, so this run says nothing about it"
+            )

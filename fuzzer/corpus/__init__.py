@@ -1,0 +1,1 @@
+"""The regression corpus: one minimized case for each known fault, with where it was seen."""

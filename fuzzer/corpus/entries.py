@@ -1,0 +1,108 @@
+"""Corpus entries, one JSON file each, and what they lead one to expect of a given torch."""
+
+import re
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from fuzzer import storage
+from fuzzer.case import files
+from fuzzer.case.model import Case
+from fuzzer.errors import InputError
+from fuzzer.triage.finding import Growth, Identity
+
+FORMAT = 1
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """One trial. `confirmed` says that plain torch.compile was what failed."""
+
+    torch: str
+    device: str
+    fails: bool
+    confirmed: bool = False
+    hardware: str = ""
+
+
+class Expectation(StrEnum):
+    FAILS = "fails"
+    PASSES = "passes"
+    UNKNOWN = "unknown"
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    id: str
+    title: str
+    identity: Identity
+    records: tuple[Record, ...]
+    upstream: str | None = None
+    growth: Growth | None = None
+    case: Case
+
+    def _results(self, device: str) -> dict[tuple[int, ...], bool]:
+        """Whether it fails, by release, on this kind of device or else on any."""
+        kind = device.partition(":")[0]
+        records = [record for record in self.records if record.device.partition(":")[0] == kind] or self.records
+        results: dict[tuple[int, ...], bool] = {}
+        for record in records:
+            results[release(record.torch)] = results.get(release(record.torch), False) or record.fails
+        return results
+
+    def expectation(self, torch: str, device: str) -> Expectation:
+        """FAILS or PASSES on a release with a record, and PASSES on any release after the fix."""
+        results, current = self._results(device), release(torch)
+        if current in results:
+            return Expectation.FAILS if results[current] else Expectation.PASSES
+        failing = [version for version, fails in results.items() if fails]
+        fixed = failing and any(max(failing) < version < current for version in results)
+        return Expectation.PASSES if fixed else Expectation.UNKNOWN
+
+    def explains(self, torch: str, device: str) -> bool:
+        """Whether this fault, seen here, is `known`. One that was fixed and has come back is not."""
+        return self.expectation(torch, device) is not Expectation.PASSES
+
+
+def release(version: str) -> tuple[int, ...]:
+    """Orders versions. A nightly or source build comes before the release of its number."""
+    numbers = [int(part) for part in re.findall(r"\d+", version.partition("+")[0])[:3]]
+    return (*numbers, *[0] * (3 - len(numbers)), not re.search(r"dev|a\d|b\d|rc", version.partition("+")[0]))
+
+
+def shipped_folder() -> Path:
+    """The corpus that comes with fusefuzz: inside the package when installed, beside it in a checkout."""
+    packaged = Path(__file__).with_name("shipped")
+    return packaged if packaged.is_dir() else Path(__file__).parents[2] / "corpus"
+
+
+def load(path: Path) -> Entry:
+    return from_document(storage.read_document(path, "corpus entry", FORMAT), path)
+
+
+def from_document(document: dict[str, Any], path: Path) -> Entry:
+    try:
+        entry = msgspec.convert(document, Entry)
+        return msgspec.structs.replace(entry, case=files.checked(entry.case))
+    except (msgspec.ValidationError, InputError) as error:
+        raise InputError(f"{path}: not a valid corpus entry: {error}") from None
+
+
+def load_all(folders: Iterable[Path]) -> list[Entry]:
+    """The entries of all `folders`. Where two have an id, the later folder's counts."""
+    found = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder}: no such corpus folder")
+        found |= {entry.id: entry for entry in map(load, sorted(folder.glob("*.json")))}
+    return list(found.values())
+
+
+def save(entry: Entry, folder: Path) -> Path:
+    if not re.fullmatch(r"[\w-]+", entry.id):
+        raise InputError(f"{entry.id!r} cannot be the id of a corpus entry")
+    path = folder / f"{entry.id}.json"
+    storage.write_text(path, storage.by_lines({"format": FORMAT, **msgspec.to_builtins(entry)}))
+    return path

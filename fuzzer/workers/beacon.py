@@ -1,0 +1,25 @@
+"""A note in shared memory that says what a worker is doing, and that can be read after the worker has died."""
+
+import mmap
+
+SIZE = 512
+_current: list[mmap.mmap] = []
+
+
+def create() -> mmap.mmap:
+    """Made before a fork, so that both processes see it."""
+    return mmap.mmap(-1, SIZE)
+
+
+def adopt(memory: mmap.mmap) -> None:
+    _current[:] = [memory]
+
+
+def write(note: str) -> None:
+    for memory in _current:
+        data = note.encode()[: SIZE - 1] + b"\0"
+        memory[: len(data)] = data
+
+
+def read(memory: mmap.mmap) -> str:
+    return memory[:].partition(b"\0")[0].decode(errors="replace")
