@@ -1,0 +1,48 @@
+"""Fixtures for all tests. Faults are planted as custom passes, so no test depends on one of torch's own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fuzzer.execute.lab import Lab
+from fuzzer.workers.pool import LocalPool, machine_has_gpu
+
+ROOT = Path(__file__).parents[1]
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.keywords and not machine_has_gpu():
+            item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+@pytest.fixture(scope="session")
+def pool():
+    """One warm worker for each test process. Starting it takes seconds, so tests share it and never stop it."""
+    with LocalPool(1, gpu=machine_has_gpu()) as shared:
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def lab(pool):
+    return Lab.open(pool)
+
+
+@pytest.fixture
+def fusefuzz(tmp_path, monkeypatch):
+    """Runs the command in `tmp_path`. The result also has the `summary` of the folder given as --out."""
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+
+    def run(*arguments):
+        arguments = list(map(str, arguments))
+        result = subprocess.run(
+            [sys.executable, "-m", "fuzzer", *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        written = tmp_path / arguments[arguments.index("--out") + 1] / "summary.json" if "--out" in arguments else None
+        result.summary = json.loads(written.read_text()) if written and written.exists() else None
+        return result
+
+    return run
