@@ -15,6 +15,7 @@ from oracles.verdict import PASSED, Kind, Status, Verdict, failure
 SAMPLE_STAGES = (2, 8, 48)
 # A bound above this share of the tensor's typical size tells nothing.
 BLIND_SHARE = 0.5
+DEFAULT_ATOL = 1e-5  # torch.testing's, for float32
 
 
 def check_numbers(expected: Observation, actual: Observation | None, make_envelope: Callable[[], Envelope]) -> Verdict:
@@ -107,5 +108,7 @@ class _Comparison:
             f"{eager}float64 gives {exact:.9g} (error {abs(got - exact):.3g}; rounding explains {allowed:.3g})"
         )
         # One number for a script to compare with: above all the noise if the fault allows, and always below the fault.
-        loosest = float(bound.nan_to_num(0.0, 0.0).max())
-        return failure(self._kind, detail, tolerance=min(loosest, max(allowed, abs(got - want) / 2)))
+        loosest, fault = float(bound.nan_to_num(0.0, 0.0).max()), abs(got - want if self._trust_eager else got - exact)
+        if loosest <= DEFAULT_ATOL and not fault <= 0.05 * max(abs(want), 0.01):
+            return failure(self._kind, detail)
+        return failure(self._kind, detail, tolerance=min(max(2 * loosest, DEFAULT_ATOL), fault / 2))

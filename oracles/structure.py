@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from oracles.observation import Observation
-from oracles.verdict import Kind, Verdict, failure
+from oracles.verdict import Kind, Status, Verdict, failure
 
 
 def check_types(expected: Observation, actual: Observation) -> Verdict | None:
@@ -30,7 +30,8 @@ def check_aliasing(expected: Observation, actual: Observation) -> Verdict | None
     for first, second in _overlaps(after):
         if second >= count and not any(_overlaps([before[first], before[second]])):
             other = f"input {first}" if first < count else f"output {first - count}"
-            return failure(Kind.ALIAS, f"output {second - count} shares memory with {other}; in eager it does not")
+            detail = f"output {second - count} shares memory with {other}; in eager it does not"
+            return Verdict(Status.FAILED, Kind.ALIAS, detail, output=second - count)
     return None
 
 

@@ -32,8 +32,8 @@ class Status(StrEnum):
 class Verdict:
     """`kind` is set exactly when the status is FAILED.
 
-    For a numeric failure, `tolerance` is an absolute difference that rounding does not reach.
-    For an exception, `error` is the exception.
+    For a numeric failure, `tolerance` is an absolute difference that rounding does not reach, or None if
+    torch.testing's default will do. For an exception, `error` is the exception. For an alias, `output` is its position.
     """
 
     status: Status
@@ -41,6 +41,7 @@ class Verdict:
     detail: str = ""
     tolerance: float | None = None
     error: BaseException | None = None
+    output: int | None = None
 
     @property
     def failed(self) -> bool:

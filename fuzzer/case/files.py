@@ -1,5 +1,6 @@
 """Case files: reading, checking and writing. Nothing here runs any part of a case."""
 
+import functools
 import keyword
 import math
 import re
@@ -7,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import NODEFAULT
 from msgspec.structs import replace
 
 from fuzzer import storage
 from fuzzer.case import vocabulary
-from fuzzer.case.model import FORMAT, Arg, Case, Const, Fill, Input, Layout, Node, storage_sizes
+from fuzzer.case.model import FORMAT, Arg, Case, Const, Fill, Input, Layout, Node, Record, storage_sizes
 from fuzzer.errors import InputError, unknown
 
 MAX_NODES = 200_000
@@ -20,6 +22,7 @@ MAX_RANK = 16
 MAX_TENSOR_BYTES = 8 << 30
 
 _OPERATOR = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*){1,3}", re.ASCII)
+_fields = functools.cache(msgspec.structs.fields)
 
 
 def load(path: Path) -> Case:
@@ -35,8 +38,18 @@ def from_document(document: dict[str, Any], origin: str) -> Case:
         raise InputError(f"{origin}: not a valid case: {error}") from None
 
 
+def to_document(value: Any) -> Any:
+    """A case, or a part of one, as JSON values without the fields that have their default."""
+    if isinstance(value, Record):
+        pairs = ((field, getattr(value, field.name)) for field in _fields(type(value)))
+        return {f.name: to_document(v) for f, v in pairs if v != (f.default if f.default_factory is NODEFAULT else {})}
+    if isinstance(value, dict):
+        return {key: to_document(item) for key, item in value.items()}
+    return [to_document(item) for item in value] if isinstance(value, tuple) else msgspec.to_builtins(value)
+
+
 def dumps(case: Case) -> str:
-    return storage.by_lines({"format": FORMAT, **msgspec.to_builtins(case)})
+    return storage.by_lines({"format": FORMAT, **to_document(case)})
 
 
 def save(case: Case, path: Path) -> None:

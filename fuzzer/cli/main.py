@@ -9,15 +9,16 @@ from typing import Annotated
 import typer
 
 from fuzzer import __version__
-from fuzzer.cli import check, display, passes, run
+from fuzzer.cli import check, corpus, display, passes, report, run, scale
 from fuzzer.errors import InputError
 from fuzzer.workers.messages import Stopped
 
 BAD_INPUT, OWN_FAULT, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, check.check, check.minimize, passes.passes):
+for command in (run.run, check.check, check.minimize, scale.scale, report.report, passes.passes):
     app.command()(command)
+app.add_typer(corpus.app, name="corpus")
 
 
 def _print_version(asked: bool) -> None:

@@ -83,7 +83,7 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording) -> Failure
             raise OSError(errno.ENOSPC, "No space left on device")
         signature = crashes.signature(raised, recording.inside is not None, tuple(p.path for p in probe.custom))
     origin = crashes.origin(raised, probe.route is Route.COMPILE)
-    return Failure(verdict.kind, verdict.detail, signature, verdict.tolerance, recording.inside, origin)
+    return Failure(verdict.kind, verdict.detail, signature, verdict.tolerance, recording.inside, origin, verdict.output)
 
 
 def _judge_eager(case: Case, eager: Function, verdict: Verdict) -> Failure | None:

@@ -55,6 +55,7 @@ class Failure:
     tolerance: float | None = None
     inside: Rewrite | None = None  # the pass that was running when it raised
     origin: Origin | None = None  # where it would be, if no pass is at fault
+    output: int | None = None  # which output is an alias
     graph_check: bool = False  # the program still runs right, but a custom pass left a broken graph
 
     def resembles(self, other: "Failure | None") -> bool:

@@ -55,7 +55,12 @@ class _Printer(Speller):
                 position += taken
                 continue
             node, text = nodes[position], self.call(nodes[position])
-            if self._folded and position > last_barrier and self._uses[node.name] == 1 and len(text) <= NESTING_WIDTH:
+            if (
+                self._folded
+                and position > last_barrier
+                and self._uses[node.name] == 1
+                and (len(text) <= NESTING_WIDTH or node is nodes[-1])
+            ):
                 self._texts[node.name] = text
             elif self._uses[node.name]:
                 self._texts[node.name] = next(self._variables)
@@ -66,6 +71,9 @@ class _Printer(Speller):
         single = len(self._case.outputs) == 1
         result = self.arg(self._case.outputs[0]) if single else self.items(self._case.outputs)
         body = [*scoped(self._statements, self.device), f"return {result}"]
+        if self._folded and self._groups_inputs:
+            words = dict.fromkeys([*re.findall(r"\w+", " ".join(body)), *self._arguments])
+            self._arguments = {word: self._arguments[word] for word in words if word in self._arguments}
         lines = [f"def f({', '.join(self._arguments)}):", *(INDENT + line for line in body)]
         return FunctionText(lines, self._arguments, single)
 
@@ -74,7 +82,7 @@ class _Printer(Speller):
 
     def items(self, items: Sequence[Arg]) -> str:
         texts = [self.arg(item) for item in items]
-        if not self._folded or len(texts) < SHORTEST_LOOP:
+        if not self._folded or len(texts) < 2:
             return f"[{', '.join(texts)}]"
         if len(set(texts)) == 1 and len(texts) > SHORTEST_LOOP and not isinstance(items[0], Ref):
             return Compound(f"[{texts[0]}] * {len(texts)}")
@@ -94,7 +102,7 @@ class _Printer(Speller):
     def _folded_run(self, run: list[str]) -> list[str]:
         pieces = [re.findall(r"\b(y\d+)\[(\d+)\]", text) for text in run]
         columns = [list(names) for names in zip(*map(self._own_inputs, run), strict=True)]
-        if len(run) < SHORTEST_LOOP or len(pieces[0]) > 1 or not (columns or pieces[0]):
+        if len(run) < (2 if len(columns) > 1 else SHORTEST_LOOP) or len(pieces[0]) > 1 or not (columns or pieces[0]):
             return run
         body, variables, sources = self._template(run[0]), [], []
         if pieces[0]:

@@ -54,9 +54,8 @@ def issue_text(finding: Finding, case: Case, script: str, evidence: Evidence, ca
         f"# [inductor] {title_of(finding)}",
         f"Found by fusefuzz, a fuzzer. {_standing(finding)}",
         f"## Script\n\n{fenced(script, 'python')}",
-        "## Expected and actual\n\n"
-        f"Expected: the behaviour of eager{', and for values that of float64 within rounding' * bool(evidence.failure.tolerance is not None)}."
-        f" Actual:\n\n{fenced(evidence.failure.detail)}",
+        "## Expected and actual\n\nExpected: what eager does, with values within rounding of float64. Actual:",
+        fenced(evidence.failure.detail),
         _ablation(finding, evidence),
     ]
     if evidence.graphs:
@@ -82,11 +81,9 @@ def _standing(finding: Finding) -> str:
     if finding.confirmed:
         return f"Plain `torch.compile` shows it. {config}"
     if finding.confirmed is False:
-        return "**Plain `torch.compile` does not show it**: it appears only when the rewritten graph is checked or run directly."
+        return "**Plain `torch.compile` does not show it.** It appears only in the rewritten graph itself."
     if finding.device == FAKE_CUDA:
-        return (
-            f"It was seen on `fake-cuda`, with the passes run on fake CUDA tensors, and **not yet on a GPU**. {config}"
-        )
+        return f"It was seen with the passes run on fake CUDA tensors (`fake-cuda`), **not yet on a GPU**. {config}"
     return f"It was seen in the rewritten graph, and **not yet tried with plain `torch.compile`**. {config}"
 
 

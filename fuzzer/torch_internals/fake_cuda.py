@@ -16,6 +16,11 @@ from torch.fx import Graph
 from torch.utils._pytree import tree_leaves
 
 _CPU, _CUDA = torch.device("cpu"), torch.device("cuda", 0)
+_ADDMM_ACTIVATION = (
+    torch.ops.aten._addmm_activation.default,
+    torch.ops.aten._addmm_activation,
+    torch._addmm_activation,
+)
 
 
 @contextlib.contextmanager
@@ -88,6 +93,21 @@ def decompositions() -> dict[Any, Any]:
     """Inductor's table without the forms of small products that it uses on the CPU alone."""
     products = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
     return {op: rule for op, rule in decomposition.select_decomp_table().items() if op not in products}
+
+
+def use_cuda_semantics(graph: Graph) -> None:
+    """Makes `graph` compute on the CPU what it would on CUDA, where an operator means something else there."""
+    for node in graph.nodes:
+        if node.target in _ADDMM_ACTIVATION:
+            node.target = _addmm_activation
+
+
+def _addmm_activation(bias: Any, mat1: Any, mat2: Any, *, use_gelu: bool = False, **scales: Any) -> Any:
+    """CUDA's GELU is the tanh form, and with an inner size of zero its kernel skips the activation (torch 2.11)."""
+    result = torch.addmm(bias, mat1, mat2, **scales)
+    if not mat1.shape[1]:
+        return result
+    return torch.nn.functional.gelu(result, approximate="tanh") if use_gelu else result.relu()
 
 
 def _relabel(graph: Graph, device: torch.device) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -121,10 +122,13 @@ def _through_pre_grad(case: Case, fakes: bool, args: Sequence[Tensor]) -> Functi
         mode, examples = contextlib.nullcontext(), [_copy(tensor) for tensor in args]
     with mode:
         module = compile_fx._recursive_pre_grad_passes(build_module(case, examples), examples)
-    return _runner(module)
+    return _runner(case, module)
 
 
-def _runner(module: fx.GraphModule) -> Function:
+def _runner(case: Case, module: fx.GraphModule) -> Function:
+    # Where the case itself calls the operator, eager has the CPU's meaning of it, and the graph must keep that.
+    if case.device == FAKE_CUDA and not any("_addmm_activation" in node.op for node in case.nodes):
+        fake_cuda.use_cuda_semantics(module.graph)
     interpreter = fx.Interpreter(module)
     interpreter.extra_traceback = False
     return interpreter.run
@@ -149,23 +153,26 @@ def _all_passes(case: Case, module: fx.GraphModule, examples: Sequence[Any]) -> 
     compiled: Function = compile_fx.compile_fx(
         module,
         examples,
-        inner_compile=functools.partial(_post_grad_only, pretending),
+        inner_compile=functools.partial(_post_grad_only, case),
         decompositions=fake_cuda.decompositions() if pretending else None,
     )
     return compiled
 
 
-def _post_grad_only(pretending: bool, module: fx.GraphModule, examples: Sequence[Any], **options: Any) -> Function:
+def _post_grad_only(case: Case, module: fx.GraphModule, examples: Sequence[Any], **options: Any) -> Function:
     """What Inductor does to a graph up to lowering, which is replaced by running the graph."""
+    pretending = case.device == FAKE_CUDA
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 2 * PYTHON_RECURSION_LIMIT))
     view_to_reshape(module)
     with torch.no_grad():
         mode = compile_fx.fake_tensor_prop(module, examples) or detect_fake_mode(examples)
-    orders = [_dense_order(result) for result in module.graph.output_node().args[0]]  # type: ignore[union-attr]
+    output = module.graph.output_node()
+    promised = output.meta.get("original_output_strides") or itertools.repeat(None)
+    orders = [_dense_order(result, strides) for result, strides in zip(output.args[0], promised, strict=False)]  # type: ignore[arg-type]
     with V.set_fake_mode(mode), fake_cuda.labelled_cuda(module.graph) if pretending else contextlib.nullcontext():
         compile_fx._recursive_post_grad_passes(module, is_inference=options.get("is_inference", False))
     view_to_reshape(module)  # lowering treats the two alike
-    run = _runner(module)
+    run = _runner(case, module)
 
     def boxed(args: list[Any]) -> list[Any]:
         with torch.no_grad(), torch._C._DisableAutocast():
@@ -177,12 +184,12 @@ def _post_grad_only(pretending: bool, module: fx.GraphModule, examples: Sequence
     return boxed
 
 
-def _dense_order(result: Any) -> list[int] | None:
+def _dense_order(result: Any, promised: Any) -> list[int] | None:
     """The dimensions of a dense graph output from outermost to innermost. Lowering restores this order."""
     value = result.meta.get("val") if isinstance(result, fx.Node) else None
     if not isinstance(value, Tensor):
         return None
-    sizes, strides = ([_hint(n) for n in numbers] for numbers in (value.shape, value.stride()))
+    sizes, strides = ([_hint(n) for n in numbers] for numbers in (value.shape, promised or value.stride()))
     order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
     return order if torch.empty_strided(sizes, strides, device="meta").permute(order).is_contiguous() else None
 

@@ -1,0 +1,60 @@
+"""The last lines of a repro script: the calls, and the assertion that fails while the fault is there."""
+
+from fuzzer.case.model import Case, Fill
+from fuzzer.execute.protocol import Failure, Origin
+from fuzzer.report.function_text import FunctionText
+from oracles import Kind
+
+_PROPERTIES = {Kind.DTYPE: "{}.dtype", Kind.SHAPE: "{}.shape", Kind.STRIDE: "{}.squeeze().stride()"}
+_WIDENED = "x.detach().cpu().double().clone().requires_grad_(x.requires_grad) if x.is_floating_point() else x.cpu()"
+Lines = tuple[list[str], list[str]]
+
+
+def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) -> Lines:
+    """The lines that belong under the case's autocast and grad mode, and those that follow them."""
+    kind, in_eager = failure.kind, failure.origin is Origin.EAGER
+    subject = "f" if in_eager else "compiled"
+    if kind is Kind.ACCEPTS_INVALID:
+        refusal = f"f(*{inputs})  # raises, so the compiled function should have"
+        return ["try:", f"    compiled(*{inputs})", "except Exception:", "    sys.exit(0)", refusal], []
+    if kind in (Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT) or failure.graph_check:
+        if not case.training:
+            return [f"{subject}(*{inputs})"], []
+        loss = "actual.sum()" if text.single else "sum(y.sum() for y in actual if y.requires_grad)"
+        return [f"actual = {subject}(*{inputs})"], [
+            f"if torch.is_tensor(loss := {loss}) and loss.requires_grad: loss.backward()"
+        ]
+    if kind in _PROPERTIES:
+        spelled = _PROPERTIES[kind] if text.single else f"[{_PROPERTIES[kind].format('y')} for y in {{}}]"
+        return [f"assert {spelled.format(f'compiled(*{inputs})')} == {spelled.format(f'f(*{inputs})')}"], []
+    options = "" if failure.tolerance is None else f", rtol=0, atol={failure.tolerance:.2g}"
+    non_finite = ", equal_nan=True" * any(spec.data.poison or spec.data.fill is Fill.CAPTURED for spec in case.inputs)
+    options += non_finite + ", check_dtype=False, check_device=False" * in_eager
+    theirs = f"torch.utils._pytree.tree_map(lambda x: {_WIDENED}, {inputs})" if in_eager else inputs
+    if kind is Kind.VALUES:
+        return [f"torch.testing.assert_close({subject}(*{inputs}), f(*{theirs}){options})"], []
+    calls = [f"ours, theirs = {inputs}, {theirs}", f"actual, expected = {subject}(*ours), f(*theirs)"]
+    if kind is Kind.MUTATION:
+        return calls, [f"torch.testing.assert_close(ours, theirs{options})"]
+    if kind is Kind.ALIAS:
+        index = "" if text.single else f"[{failure.output}]"
+        return calls, [
+            f"actual{index}.data.fill_(1000), expected{index}.data.fill_(1000)  # must change the same elements",
+            f"torch.testing.assert_close([ours, actual], [theirs, expected], rtol=0.1, atol=1{non_finite})",
+        ]
+    return calls, [
+        *_gradients(text),
+        f"torch.testing.assert_close(grads(actual, ours), grads(expected, theirs){options})",
+    ]
+
+
+def _gradients(text: FunctionText) -> list[str]:
+    grouped = any(expression.startswith("[") for expression in text.arguments.values())
+    leaves = "torch.utils._pytree.tree_leaves(args)" if grouped else "args"
+    weighted = "(y * torch.arange(i, i + y.numel()).cos().view(y.shape).to(y)).sum()"
+    return [
+        "def grads(out, args):",
+        f"    loss = sum({weighted} for i, y in enumerate({'[out]' if text.single else 'out'}))",
+        "    if loss.requires_grad: loss.backward()",
+        f"    return [torch.zeros_like(x) if x.grad is None else x.grad for x in {leaves} if x.requires_grad]",
+    ]
