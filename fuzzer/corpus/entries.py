@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -35,13 +35,29 @@ class Expectation(StrEnum):
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """`route` is the one by which the fault was seen to show, once `fusefuzz corpus record` has found that out."""
+
     id: str
     title: str
     identity: Identity
     records: tuple[Record, ...]
     upstream: str | None = None
     growth: Growth | None = None
+    route: Literal["pre_grad", "aot", "dynamo", "compile"] | None = None
     case: Case
+
+    def with_record(self, record: Record, supersedes: bool = False) -> "Entry":
+        """With one more trial. If it `supersedes`, the opposite result of the same torch and device is dropped."""
+        kept = []
+        for old in self.records:
+            if (old.torch, old.device, old.hardware) != (record.torch, record.device, record.hardware):
+                kept.append(old)
+            elif old.fails == record.fails:
+                record = msgspec.structs.replace(record, confirmed=record.confirmed or old.confirmed)
+            elif not supersedes:
+                kept.append(old)
+        records = sorted((*kept, record), key=lambda r: (release(r.torch), r.torch, r.device, r.hardware, r.fails))
+        return msgspec.structs.replace(self, records=tuple(records))
 
     def _results(self, device: str) -> dict[tuple[int, ...], bool]:
         """Whether it fails, by release, on this kind of device or else on any."""
@@ -104,5 +120,11 @@ def save(entry: Entry, folder: Path) -> Path:
     if not re.fullmatch(r"[\w-]+", entry.id):
         raise InputError(f"{entry.id!r} cannot be the id of a corpus entry")
     path = folder / f"{entry.id}.json"
-    storage.write_text(path, storage.by_lines({"format": FORMAT, **msgspec.to_builtins(entry)}))
+    write(entry, path)
     return path
+
+
+def write(entry: Entry, path: Path) -> None:
+    storage.write_text(
+        path, storage.by_lines({"format": FORMAT, **msgspec.to_builtins(entry), "case": files.to_document(entry.case)})
+    )

@@ -1,0 +1,166 @@
+"""Tries a corpus entry on the installed torch, and tells its own fault from any other."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from msgspec.structs import replace
+
+from fuzzer.case.model import Case
+from fuzzer.case.vocabulary import FAKE_CUDA, OPTION_GROUPS, is_gpu
+from fuzzer.corpus.entries import Entry, Expectation, Record
+from fuzzer.errors import InputError
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Failure, Level, Outcome, Rewrite, Route, least_route, screening_route
+from fuzzer.passes import Catalog
+from fuzzer.triage.attribution import STUCK_PATIENCE, patience
+from fuzzer.triage.finding import Identity
+from oracles import Kind, Status
+
+
+class Result(StrEnum):
+    FAILS = "fails"
+    PASSES = "passes"
+    DIFFERS = "fails in another way"
+    CANNOT_TELL = "cannot tell"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """If it fails, `route` is what showed that, and `confirmed` says that plain torch.compile did too."""
+
+    result: Result
+    device: str
+    detail: str = ""
+    route: Route | None = None
+    confirmed: bool = False
+
+
+def replay(lab: Lab, entry: Entry, device: str | None = None, level: Level | None = None) -> Trial:
+    """By the cheapest route that can show the fault. The compile `level` tries plain torch.compile first."""
+    case = replace(entry.case, device=device or entry.case.device)
+    if lack := _lack(lab.catalog, entry.identity, case):
+        return Trial(Result.CANNOT_TELL, case.device, lack)
+    try:
+        return _grows(lab, entry, case) if entry.growth else _try_routes(lab, entry, case, level)
+    except InputError as error:  # an operator that this torch lacks, or no C++ compiler
+        return Trial(Result.CANNOT_TELL, case.device, str(error))
+
+
+def recorded(entry: Entry, trial: Trial, catalog: Catalog) -> Entry:
+    """`entry` with what the trial showed, if it showed anything about this fault."""
+    if trial.result not in (Result.FAILS, Result.PASSES):
+        return entry
+    hardware = catalog.hardware(trial.device) if is_gpu(trial.device) else ""
+    record = Record(catalog.torch, trial.device, trial.result is Result.FAILS, trial.confirmed, hardware)
+    if trial.route is not None:
+        entry = replace(entry, route=trial.route.name.lower())
+    return entry.with_record(record, supersedes=True)
+
+
+def _lack(catalog: Catalog, identity: Identity, case: Case) -> str | None:
+    """torch ignores most names that it does not know, so such a case would pass without showing anything."""
+    if not catalog.has_device(case.device):
+        return f"there is no device {case.device}"
+    for name in sorted(set(case.extra_passes) - catalog.targets.keys()):
+        return f"the custom pass {name} was not given"
+    for group in OPTION_GROUPS:
+        for name in case.config.get(group, ()):
+            if name not in catalog.targets or group not in catalog.targets[name].switch:
+                return f"torch {catalog.torch} has no {name} in {group}"
+    for key in sorted(case.config.keys() - catalog.settings):
+        return f"torch {catalog.torch} has no setting {key}"
+    target = catalog.targets.get(identity.pass_name or "")
+    if target and not target.runs_on(case.device):
+        return f"{target.name} cannot run: {target.unavailable or f'it is not for {case.device}'}"
+    return None
+
+
+def _grows(lab: Lab, entry: Entry, case: Case) -> Trial:
+    from fuzzer.scale.replay import still_grows
+
+    grows = still_grows(lab, replace(entry, case=case))
+    if grows is None:
+        return Trial(Result.CANNOT_TELL, case.device, "its growth could not be measured")
+    return Trial(Result.FAILS if grows else Result.PASSES, case.device, entry.title if grows else "")
+
+
+def _try_routes(lab: Lab, entry: Entry, case: Case, level: Level | None) -> Trial:
+    routes = _routes(lab.catalog, entry, case)
+    compiles = case.device != FAKE_CUDA and level is not Level.PASSES
+    if not compiles and routes[0] is Route.COMPILE:
+        return Trial(Result.CANNOT_TELL, case.device, "it shows only at the compile level, on a real device")
+    routes = [route for route in routes if route is not Route.COMPILE or compiles]
+    if level is not Level.COMPILE or not compiles or routes[0] is Route.COMPILE:
+        return _first_failure(lab, entry, case, routes)
+    outcome = _probe(lab, entry.identity, case, Route.COMPILE)
+    compiled = _judge(lab, entry.identity, case, Route.COMPILE, outcome)
+    if compiled.result is Result.FAILS:
+        return Trial(Result.FAILS, case.device, compiled.detail, confirmed=True)
+    if outcome.failure and not _is_due_to(lab, entry.identity.pass_name, case, Route.COMPILE, outcome.failure):
+        return compiled
+    # Lowering can hide a pass's fault, or show it as another kind of failure.
+    cheap = _first_failure(lab, entry, case, [route for route in routes if route is not Route.COMPILE])
+    if cheap.result is Result.FAILS:
+        return Trial(Result.FAILS, case.device, cheap.detail, cheap.route, confirmed=outcome.failure is not None)
+    return cheap if cheap.result is Result.DIFFERS else compiled
+
+
+def _routes(catalog: Catalog, entry: Entry, case: Case) -> list[Route]:
+    """The likeliest first. The rest are needed only before a fault is called gone where nothing says that it is."""
+    target = catalog.targets.get(entry.identity.pass_name or "")
+    if entry.route == "compile" or (target and target.compile_only):
+        return [Route.COMPILE]
+    least = max(least_route(case), Route.PRE_GRAD if target and target.pre_grad else Route.AOT)
+    first = max(least, Route[entry.route.upper()] if entry.route else screening_route(case, catalog))
+    if entry.route and entry.expectation(catalog.torch, case.device) is not Expectation.FAILS:
+        return [first]
+    return [first, *(route for route in Route if route >= least and route is not first)]
+
+
+def _first_failure(lab: Lab, entry: Entry, case: Case, routes: list[Route]) -> Trial:
+    trials = []
+    for route in routes:
+        trial = _judge(lab, entry.identity, case, route, _probe(lab, entry.identity, case, route))
+        # Until the route is known, another failure may be only how the wrong route shows this fault.
+        if trial.result is Result.FAILS or (trial.result is Result.DIFFERS and entry.route):
+            return trial
+        trials.append(trial)
+    return next((trial for trial in trials if trial.result is Result.DIFFERS), trials[-1])
+
+
+def _probe(lab: Lab, identity: Identity, case: Case, route: Route) -> Outcome:
+    if route is Route.COMPILE and case.device == "cpu":
+        lab.require_compiler()
+    if identity.kind is Kind.TIMEOUT and identity.pass_name:
+        outcome = lab.probe(case, route, patience=STUCK_PATIENCE)
+        inside = outcome.failure.inside if outcome.failure else None
+        if not outcome.lost or (inside and inside.name == identity.pass_name):
+            return outcome
+    return lab.probe(case, route)
+
+
+def _judge(lab: Lab, identity: Identity, case: Case, route: Route, outcome: Outcome) -> Trial:
+    failure = outcome.failure
+    if failure is None:
+        refused_at_last = outcome.status is Status.INVALID and identity.kind is Kind.ACCEPTS_INVALID
+        if outcome.status is Status.PASSED or refused_at_last:
+            return Trial(Result.PASSES, case.device)
+        return Trial(Result.CANNOT_TELL, case.device, f"{outcome.status}: {outcome.detail}")
+    # A signature starts with the exception's type. The rest names a function, which releases rename.
+    raised = {signature.split()[0] for signature in (failure.signature, identity.signature) if signature.strip()}
+    if failure.kind is not identity.kind or len(raised) > 1:
+        return Trial(Result.DIFFERS, case.device, f"{failure.kind}: {failure.detail}")
+    if not _is_due_to(lab, identity.pass_name, case, route, failure):
+        why = f"stays without {identity.pass_name}" if identity.pass_name else "needs a pass"
+        return Trial(Result.DIFFERS, case.device, f"{failure.kind}, which {why}: {failure.detail}")
+    return Trial(Result.FAILS, case.device, failure.detail, route, confirmed=route is Route.COMPILE)
+
+
+def _is_due_to(lab: Lab, name: str | None, case: Case, route: Route, failure: Failure) -> bool:
+    """Whether the failure goes with the pass switched off or, for no pass, stays with all of them off."""
+    if name is None:
+        return failure.resembles(lab.probe(case, route, only=frozenset()).failure)
+    if failure.inside and failure.inside.name == name:
+        return True
+    control = lab.probe(case, route, without=frozenset({Rewrite(name)}), patience=patience(failure))
+    return not failure.resembles(control.failure)

@@ -1,0 +1,38 @@
+"""Run folders as input. They come from CI artifacts and other people, so no path in them is trusted."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from fuzzer.errors import InputError
+from fuzzer.report.summary import FILE, Summary
+from fuzzer.triage.finding import Finding
+
+VERSION_SEPARATOR = ", "
+
+
+@dataclass(frozen=True)
+class Run:
+    root: Path
+    summary: Summary
+
+    @classmethod
+    def read(cls, root: Path) -> Self:
+        if not root.is_dir():
+            raise InputError(f"{root}: no such run folder")
+        run = cls(root, Summary.read(root))
+        for finding in run.summary.findings:
+            if not re.fullmatch(r"[\w-]{1,200}", finding.id):
+                raise InputError(f"{root / FILE}: {finding.id!r} cannot be the id of a finding")
+            if "\0" in finding.dir or root.resolve() not in run.folder_of(finding).parents:
+                raise InputError(f"{root / FILE}: the folder of {finding.id} is not inside the run's")
+        return run
+
+    def folder_of(self, finding: Finding) -> Path:
+        return (self.root / finding.dir).resolve()
+
+
+def torch_versions(summary: Summary) -> list[str]:
+    """One for a run, and perhaps several for a merged report."""
+    return summary.torch.split(VERSION_SEPARATOR)
