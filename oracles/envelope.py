@@ -107,6 +107,8 @@ class _Replay:
             results = flatten(step.op(*args, **kwargs))
         except (RuntimeError, IndexError) as error:
             raise Unjudgeable(f"{step.op} has no float64 form here: {error}") from error
+        if rounding.centres and self._generator is not None and results[1].numel():
+            results[0] = results[0] + self._centring_noise(step, args, results) * rounding.centres
         made = [] if step.written else zip(step.results, results, strict=True)
         for place, value in [*made, *((place, self.view(place)) for place in step.written)]:
             if place is None or value is None:
@@ -144,6 +146,14 @@ class _Replay:
             floor = first.abs().nan_to_num(0.0, 0.0) * rounding.absolute + _underflow(dtype)
         size = value.abs().nan_to_num_(0.0, 0.0)
         return self._noise(value, 1.0).mul_(size.mul_(unit(dtype)).add_(floor)).add_(value)
+
+    def _centring_noise(self, step: Step, args: list[Any], results: list[Tensor]) -> Tensor:
+        """Rounding the mean shifts every element alike, which no change of the operands can imitate."""
+        value, mean, inverse_deviation = results[:3]
+        shift = (mean * inverse_deviation).abs().nan_to_num(0.0, 0.0)
+        weight = args[2 if "layer" in step.op.__name__ else 1]
+        scale = 1.0 if weight is None else weight.abs().nan_to_num(0.0, 0.0).max()
+        return self._noise(value, 1.0) * scale * (shift if shift.dim() == value.dim() else shift.max())
 
     def _check_range(self, value: Tensor, dtype: torch.dtype) -> None:
         largest = float(value.abs().max())

@@ -26,6 +26,7 @@ _STRICT = _EXACT | _SELECTING | {"add", "sub", "rsub", "mul", "div", "tanh", "si
 # Usual formulas for these subtract from 1, so their error is absolute rather than relative to the result.
 _BOUNDED = frozenset({"tanh", "sigmoid", "erf", "erfc", "sin", "cos", "expm1", "log", "log1p", "_log_softmax", "elu"})
 _GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish"})
+_CENTRING = frozenset({"native_layer_norm", "native_group_norm", "native_batch_norm"})
 _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"})
 
 
@@ -38,6 +39,7 @@ class Rounding:
     absolute: float = 0.0
     gated: bool = False
     strict: bool = True
+    centres: float = 0.0  # the relative error of a mean that a normalization subtracts
 
 
 @functools.cache
@@ -64,7 +66,7 @@ def rounding_of(step: Step) -> Rounding:
     if step.tf32 and coarsest == unit(torch.float32):
         error = max(error, TF32_UNIT)
     absolute = 2 * inner if name in _BOUNDED or name in _GATED else 0.0
-    return Rounding(error, True, absolute, name in _GATED, name in _STRICT)
+    return Rounding(error, True, absolute, name in _GATED, name in _STRICT, 2 * inner * (name in _CENTRING))
 
 
 def _terms(name: str, operands: list[Place], results: list[Place]) -> int:

@@ -130,8 +130,9 @@ class Campaign:
     def _restored_guidance(self) -> guidance.Guidance:
         own = self._root / guidance.FILE
         path = own if own.exists() else self._plan.guidance
-        share = CUSTOM_RELATIVES_SHARE if self._search.selection.custom else RELATIVES_SHARE
-        return guidance.Guidance(share * self._search.guided, guidance.Memory.read(path) if path else guidance.Memory())
+        custom = bool(self._search.selection.custom)
+        share = (CUSTOM_RELATIVES_SHARE if custom else RELATIVES_SHARE) * self._search.guided
+        return guidance.Guidance(share, guidance.Memory.read(path) if path else guidance.Memory(), custom)
 
     def _concerns(self, entry: entries.Entry, exclusive: bool) -> bool:
         selection, target = self._search.selection, self._lab.catalog.targets.get(entry.identity.pass_name or "")

@@ -1,6 +1,6 @@
 """Steers generation: cases that reached something rare are kept, and later cases are their relatives.
 
-What is learnt takes effect a whole epoch later, so case number i does not depend on which worker was quicker.
+What is learnt takes effect a fixed number of cases later, so case number i does not depend on which worker was quicker.
 """
 
 import random
@@ -19,7 +19,8 @@ from fuzzer.generate.generator import Genome
 FORMAT = 1
 FILE = "guidance.json"
 EPOCH = 48
-LAG = 2
+# What a case can learn from lies this far back, so that one slow case does not hold up many workers.
+LAG = 640
 KEPT_PER_FEATURE = 4
 MAX_DRAWS = 1500  # larger cases are slow, and their relatives would be too
 
@@ -48,20 +49,24 @@ def features_of(outcome: Outcome, under_test: Collection[str]) -> frozenset[str]
 class Guidance:
     """Not thread-safe. Positions count this run's cases from 0; `share` of them are relatives once any is kept."""
 
-    def __init__(self, share: float, memory: Memory, start: int = 0) -> None:
+    def __init__(self, share: float, memory: Memory, eager_to_learn: bool) -> None:
         self.memory = memory
-        self._share, self._absorbed = share, start
+        self._share, self._absorbed, self._eager = share, 0, eager_to_learn
         self._waiting: dict[int, tuple[Genome | None, Iterable[str]]] = {}
-        self._pools = {start // EPOCH + epoch: self._snapshot() for epoch in range(LAG)}
+        self._pools = {0: self._snapshot()}
+
+    def _epoch(self, position: int) -> int:
+        """The last epoch that a case may learn from. A search for a custom pass cannot wait long for its first lead."""
+        return max(position - (min(LAG, max(position // 3, EPOCH // 2)) if self._eager else LAG), 0) // EPOCH
 
     def is_ready(self, position: int) -> bool:
-        return not self._share or position // EPOCH in self._pools
+        return not self._share or self._epoch(position) in self._pools
 
     def parent(self, seed: int, position: int) -> Genome | None:
         choice = random.Random(f"{seed}/{position}/parent")
         if choice.random() >= self._share:
             return None
-        genomes, weights = self._pools[position // EPOCH]
+        genomes, weights = self._pools[self._epoch(position)]
         return choice.choices(genomes, weights)[0] if genomes else None
 
     def learn(self, position: int, genome: Genome | None, features: Iterable[str]) -> None:
@@ -71,9 +76,8 @@ class Guidance:
             self._absorb(*self._waiting.pop(self._absorbed))
             self._absorbed += 1
             if self._absorbed % EPOCH == 0:
-                epoch = self._absorbed // EPOCH
-                self._pools[epoch + LAG - 1] = self._snapshot()
-                self._pools.pop(epoch - 1, None)
+                self._pools[self._absorbed // EPOCH] = self._snapshot()
+                self._pools.pop(self._epoch(self._absorbed) - 1, None)
 
     def _absorb(self, genome: Genome | None, features: Iterable[str]) -> None:
         hits, ordered = self.memory.hits, sorted(features)

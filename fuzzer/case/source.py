@@ -133,14 +133,15 @@ def function_source(case: Case, device: str | None = None) -> str:
 
 def input_expressions(inputs: Sequence[Input], names: Mapping[str, str], device: str) -> list[str]:
     """An expression for each input. Captured data is spelled `captured(position)`, which the caller defines."""
-    sizes = storage_sizes(inputs)
+    sizes, trained = storage_sizes(inputs), any(spec.requires_grad for spec in inputs)
     expressions = []
     for position, spec in enumerate(inputs):
         if spec.base is None:
             text = _tensor(spec, position, sizes[spec.name], "cpu" if spec.on_cpu else device)
         else:
             layout = spec.layout
-            text = f"{names[spec.base]}.detach().as_strided({layout.shape}, {layout.steps}, {layout.offset})"
+            base = names[spec.base] + ".detach()" * trained
+            text = f"{base}.as_strided({layout.shape}, {layout.steps}, {layout.offset})"
         if spec.parameter:
             text = f"torch.nn.Parameter({text}{'' if spec.requires_grad else ', requires_grad=False'})"
         elif spec.requires_grad:

@@ -3,7 +3,6 @@
 import re
 import traceback
 from collections import Counter
-from pathlib import Path
 
 from fuzzer.execute.protocol import Origin
 from oracles.differential import root_cause
@@ -20,8 +19,9 @@ def signature(error: BaseException, inside_pass: bool, custom_files: tuple[str, 
     if isinstance(cause, RecursionError):
         return Counter(frame.name for frame in frames).most_common(1)[0][0] if frames else ""
     own = [frame for frame in frames if "/fx_passes/" in frame.filename or frame.filename in custom_files]
-    if inside_pass and own:
-        return f"{type(cause).__name__} in {Path(own[-1].filename).stem}.{own[-1].name}"
+    if inside_pass and (own := [frame for frame in own if not frame.name.startswith("<")]):
+        # The line's text outlives its number, and the exception's type differs between real and fake tensors.
+        return f"{own[-1].name}: {(own[-1].line or '')[:80]}"
     return ""
 
 

@@ -46,7 +46,10 @@ def judge(probe: Probe) -> Outcome:
         if failure is None or (
             verdict.error and crashes.is_gpu_fault(verdict.error) and verdict.kind is not Kind.CRASH
         ):
-            failure = _judge_eager(case, eager, verdict) or failure or recording.broken_graph
+            about_a_pass = bool(probe.only or probe.without or probe.valid_only)
+            failure = (
+                (None if about_a_pass else _judge_eager(case, eager, verdict)) or failure or recording.broken_graph
+            )
     return Outcome(
         Status.FAILED if failure else verdict.status,
         failure,

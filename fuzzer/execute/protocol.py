@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
+from fuzzer.case.edits import mutates
 from fuzzer.case.model import Case, Layout
 from fuzzer.passes import Catalog, CustomPass
 from oracles import Kind, Status
@@ -141,7 +142,8 @@ def least_route(case: Case) -> Route:
         case.dynamic
         or case.later_calls
         or case.config.get("freezing")
-        or any(spec.base or spec.dynamic_dims for spec in case.inputs)
+        or any(spec.dynamic_dims for spec in case.inputs)
+        or (any(spec.base for spec in case.inputs) and any(map(mutates, case.nodes)))
         or any(node.scopes for node in case.nodes)
     )
     return Route.DYNAMO if needs_dynamo else Route.PRE_GRAD

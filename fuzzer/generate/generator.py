@@ -184,7 +184,7 @@ def _with_calls(b: Builder, case: Case) -> Case:
     """Sometimes dynamic shapes, and sometimes a later call with other sizes or another alignment."""
     if b.setting.frozen or len(case.nodes) > 16 or not case.inputs:
         return case
-    case = replace(case, dynamic=b.detail.chance(0.025))
+    case = replace(case, dynamic=b.detail.chance(0.018))
     if not b.detail.chance(0.6 if case.dynamic else 0.2 if b.misaligning else 0.008):
         return case
     free = sorted(

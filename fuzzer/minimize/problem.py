@@ -25,7 +25,12 @@ PLAINER_OPERATORS = {
         for name in ("tanh", "sigmoid", "addmm", "split", "unbind", "add", "sub", "div")
     },
     **dict.fromkeys(("torch.mm", "Tensor.mm", "torch.matmul", "torch.bmm"), "operator.matmul"),
-    **{"Tensor.mul": "operator.mul", "torch.concat": "torch.cat", "torch.stack": "torch.cat"},
+    **{
+        "Tensor.mul": "operator.mul",
+        "torch.concat": "torch.cat",
+        "operator.iadd": "Tensor.add_",
+        "torch.stack": "torch.cat",
+    },
 }
 
 
@@ -61,7 +66,7 @@ def complexity(case: Case) -> tuple[Any, ...]:
         sum(len(list(node.refs())) for node in case.nodes) + len(case.outputs),
         sum(len(layout.shape) for layout in layouts),
         sum(math.prod(layout.shape) for layout in layouts),
-        sum((node.op in PLAINER_OPERATORS) + node.op.startswith("Tensor.") for node in case.nodes),
+        sum(2 * (node.op in PLAINER_OPERATORS) + node.op.startswith("Tensor.") for node in case.nodes),
         len(encoded),
         encoded,
     )

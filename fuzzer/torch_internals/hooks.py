@@ -30,12 +30,7 @@ _FUNCTION_PASSES = {
     "post_grad": ("remove_noop_ops", "reorder_for_locality", "reinplace_inplaceable_ops"),
 }  # fmt: skip
 # Passes that are a module of patterns, whose handlers have names such as `fn`.
-_MODULE_PASSES = {
-    "pad_mm": "pad_mm",
-    "binary_folding": "binary_folding",
-    "mkldnn_fusion": "mkldnn_fusion",
-    "fuse_attention": "fuse_attention",
-}
+_MODULE_PASSES = ("binary_folding", "mkldnn_fusion", "fuse_attention")
 
 
 @dataclass
@@ -167,8 +162,10 @@ def _name_of(entry: Any, matcher: Any) -> Rewrite:
     if matcher.pass_name in split_cat.PRE_GRAD_PATTERNS or matcher.pass_name in split_cat.POST_GRAD_PATTERNS:
         return Rewrite(matcher.pass_name, name)
     if module == "freezing_patterns" and re.search("fus(e|ion)_pattern", name):
-        return Rewrite("concat_linear", name)
-    return Rewrite(_MODULE_PASSES[module], name) if module in _MODULE_PASSES else Rewrite(name)
+        return Rewrite("concat_linear")  # its patterns, like pad_mm's, are one rewrite for several operators
+    if module == "pad_mm":
+        return Rewrite(module)
+    return Rewrite(module, name) if module in _MODULE_PASSES else Rewrite(name)
 
 
 def _hook_entry(entry: Any, rewrite: Rewrite) -> None:

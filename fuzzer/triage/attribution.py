@@ -34,7 +34,7 @@ def patience(failure: Failure) -> float:
 
 def wording(failure: Failure) -> str:
     """How an exception's message starts, without its numbers. Only comparable within one route."""
-    if failure.kind is not Kind.CRASH:
+    if failure.kind is not Kind.CRASH or failure.signature:
         return ""
     return " ".join(re.findall(r"[A-Za-z]{3,}", re.sub(r"^in call \d+, ", "", failure.detail))[:3])
 

@@ -80,7 +80,7 @@ def _could_be(symptom: Symptom, failing: Failing) -> bool:
         present = culprit == failure.inside if failure.inside else culprit in outcome.fired or outcome.lost
     return (
         present
-        and (bool(failure.signature) or symptom.wording == wording(failure))
+        and symptom.wording == wording(failure)
         and operators.issuperset(identity.operators)
         and all(traits.has(failing.case, trait) for trait in identity.traits)
     )

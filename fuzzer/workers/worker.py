@@ -10,8 +10,10 @@ import signal
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
+from types import FunctionType
 
 from fuzzer.errors import InputError
 from fuzzer.workers.messages import Reply, WorkerBug
@@ -65,6 +67,18 @@ def serve(connection: Connection, scratch: Path, gpu_slot: int | None) -> None:
             expected = isinstance(raised, InputError) or (isinstance(raised, OSError) and raised.errno == errno.ENOSPC)
             error = raised if expected else WorkerBug(traceback.format_exc())
         connection.send(Reply(result, error, spent=_cuda_is_poisoned()))
+
+
+def on_a_roomy_stack(function: Callable[[], None]) -> None:
+    """CPython maps and unmaps a 16 KiB chunk whenever calls cross the end of one, which tracing does all the time.
+
+    One frame that asks for a little over a megabyte gets a chunk of two, and every frame above it fits in the rest.
+    """
+
+    def roomy(call: Callable[[], None]) -> None:
+        call()
+
+    FunctionType(roomy.__code__.replace(co_stacksize=140_000), {})(function)
 
 
 def _cuda_is_poisoned() -> bool:

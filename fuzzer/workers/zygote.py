@@ -94,5 +94,5 @@ def _end(pid: int, scratch: Path) -> int:
 
 
 if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])), Path(sys.argv[2]), sys.argv[3] == "gpu")
+    worker.on_a_roomy_stack(lambda: main(Connection(int(sys.argv[1])), Path(sys.argv[2]), sys.argv[3] == "gpu"))
     os._exit(0)  # tearing torch down takes a second and serves nothing

@@ -64,7 +64,7 @@ def parallel_linears(b: Builder) -> list[Value]:
     return consumers.consume_group(b, results)
 
 
-@recipe("frozen", "concat_linear", "mkldnn_fusion", weight=0.5)
+@recipe("frozen", "concat_linear", "mkldnn_fusion", weight=0.3)
 def frozen_heads(b: Builder) -> list[Value]:
     """Projections of one input, as in attention. Freezing joins their constant weights."""
     quirk = b.form.pick(("", "", "bias shape", "columns", "alpha", "beta", "no bias", "input updated"))
@@ -82,7 +82,7 @@ def frozen_heads(b: Builder) -> list[Value]:
     return consumers.consume_group(b, results)
 
 
-@recipe("frozen", "binary_folding", "mkldnn_fusion", weight=0.6)
+@recipe("frozen", "binary_folding", "mkldnn_fusion", weight=0.35)
 def frozen_scale_and_shift(b: Builder) -> list[Value]:
     """A linear followed by arithmetic with constants, which freezing folds into its weights."""
     group = Group(1, b.form.pick(("", "", "bias shape", "alpha", "beta")), frozenset({0}))
