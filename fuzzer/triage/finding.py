@@ -7,6 +7,7 @@ from enum import StrEnum
 from msgspec import Struct, field
 
 from fuzzer.execute.protocol import Origin
+from fuzzer.scale.motif import Motif
 from oracles import Kind
 
 _SEVERITY = (
@@ -43,12 +44,17 @@ class Identity(Struct, frozen=True, omit_defaults=True):
 
 
 class Growth(Struct, frozen=True):
-    """How work grows with a graph's size, for findings of `fusefuzz scale`. `onset` is where recursion overflows."""
+    """How work grows with a graph's size, for findings of `fusefuzz scale`. `onset` is where recursion overflows.
+
+    `motif` grows the graph again, and `sizes` are the numbers of repeats that showed the fault.
+    """
 
     rate: str
     exponent: float
     function: str
     onset: int | None = None
+    sizes: tuple[int, ...] = ()
+    motif: Motif | None = None
 
 
 class Finding(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,42 @@
+"""The parent's handle on measurements: each motif is compiled at most once at each size."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from fuzzer.execute.lab import Lab
+from fuzzer.scale.measurement import Ending, Measure, Measurement, Site, site_of
+from fuzzer.scale.motif import Motif
+from fuzzer.workers.messages import WorkerLost
+
+
+class Bench:
+    """With `under_test`, only those custom passes can be at fault, so compilations stop before lowering."""
+
+    def __init__(self, lab: Lab, under_test: Sequence[str] = ()) -> None:
+        self.lab, self.under_test = lab, tuple(under_test)
+        self._made: dict[tuple[bytes, int, bool], Measurement] = {}
+
+    def measure(self, motif: Motif, size: int, counts: bool = True) -> Measurement:
+        key = (msgspec.json.encode(motif), size, counts)
+        if key not in self._made:
+            case = motif.grown(size)
+            try:
+                result = self.lab.executor.run(Measure(case, self.lab.passes_of(case), not self.under_test, counts))
+            except WorkerLost as lost:
+                result = Measurement(Ending.OVER_LIMIT, detail=lost.reason)
+            self._made[key] = result
+        return self._made[key]
+
+    def finishes(self, motif: Motif, sizes: Sequence[int]) -> bool:
+        return all(self.measure(motif, size).ending is Ending.FINISHED for size in sizes)
+
+    def work(self, motif: Motif, site: Site, sizes: Sequence[int]) -> list[int]:
+        """The work under a function in a pass, whatever called it and in whichever stage."""
+        return [
+            sum(t.work for path, t in self.measure(motif, size).tallies.items() if site_of(path)[1:] == site[1:])
+            for size in sizes
+        ]
+
+    def concerns(self, site: Site) -> bool:
+        return not self.under_test or site.pass_name in self.under_test

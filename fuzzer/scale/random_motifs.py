@@ -1,0 +1,58 @@
+"""Motifs cut from the generator's cases and repeated in depth or width, to reach shapes that no family lists."""
+
+import random
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from fuzzer.case import edits
+from fuzzer.case.model import Case, Node, Ref
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Route, Value, least_route
+from fuzzer.generate.generator import Generator, Selection
+from fuzzer.scale.families import RANDOM
+from fuzzer.scale.motif import Motif
+
+LARGEST_BODY = 4
+LARGEST_TENSOR = 1 << 14
+DRAWS = 50
+DEPTH_SHARE = 0.65
+
+
+def random_motif(lab: Lab, seed: int, number: int, devices: Sequence[str], custom: Sequence[str] = ()) -> Motif | None:
+    """Motif `number` of `seed`. The generator is not told of `custom`, so the same motifs serve with and without."""
+    generator = Generator(lab.catalog, Selection(tuple(devices), generates_code=False))
+    choices = random.Random(f"{seed}/{number}/motif")
+    for draw in range(DRAWS):
+        case = _cut(generator.case(seed, number * DRAWS + draw)[0], choices)
+        if case and (values := lab.describe(case)):
+            case = replace(case, extra_passes=(*custom, *case.extra_passes))
+            motif = _repeated(f"{RANDOM}-{seed}-{number}", case, values, choices)
+            if lab.describe(motif.grown(3)):
+                return motif
+    return None
+
+
+def _cut(case: Case, choices: random.Random) -> Case | None:
+    """One node with all that it needs, if that is little and holds nothing that only Dynamo understands."""
+    if not case.nodes or least_route(case) is not Route.PRE_GRAD:
+        return None
+    last = max(choices.randrange(len(case.nodes)) for _ in range(2))
+    cut = edits.pruned(replace(case, nodes=case.nodes[: last + 1], outputs=(Ref(case.nodes[last].name),)))
+    small = len(cut.nodes) <= LARGEST_BODY and all(0 < spec.layout.extent <= LARGEST_TENSOR for spec in cut.inputs)
+    return cut if small and cut.inputs else None
+
+
+def _repeated(name: str, case: Case, values: dict[tuple[str, int | None], Value], choices: random.Random) -> Motif:
+    result = Ref(case.outputs[0].name, None if (case.outputs[0].name, None) in values else 0)
+    value, nodes, carried = values.get((result.name, result.index)), case.nodes, {}
+    if value and choices.random() < DEPTH_SHARE:
+        alike = [s for s in case.inputs if (s.layout.shape, s.dtype) == (value.layout.shape, value.dtype)]
+        fed = choices.choice(alike or case.inputs)
+        if not alike:  # join the result to an input of another shape
+            nodes += (Node("total", "torch.sum", (result,)), Node("fed", "operator.mul", (Ref(fed.name), Ref("total"))))
+            result = Ref("fed")
+        carried, result = {fed.name: result}, Ref(fed.name)
+    own = [spec.name for spec in case.inputs if spec.name not in carried and choices.random() < 0.6]
+    own = own or [spec.name for spec in case.inputs[-1:] if not carried]  # equal repeats would be merged
+    return Motif(name, replace(case, nodes=nodes, outputs=(result,)), 0, len(nodes), carried, tuple(own))

@@ -1,0 +1,39 @@
+"""Asks whether the growth or recursion of a corpus entry is still there."""
+
+from fuzzer.case import files
+from fuzzer.corpus.entries import Entry
+from fuzzer.execute.lab import Lab
+from fuzzer.scale import curves
+from fuzzer.scale.bench import Bench
+from fuzzer.scale.curves import Rate
+from fuzzer.scale.measurement import Ending, Site
+
+
+def still_grows(lab: Lab, entry: Entry) -> bool | None:
+    """Regrows `entry.growth.motif` on the device of `entry.case`. None if that does not tell.
+
+    It takes up to four compilations, or for a recursion one of a thousand nodes or so.
+    """
+    growth, name = entry.growth, entry.identity.pass_name
+    if growth is None or growth.motif is None or len(growth.sizes) < (1 if growth.onset else 3):
+        return None
+    motif = growth.motif.having(device=entry.case.device)
+    if not all(0 < size * max(len(motif.body), 1) <= files.MAX_NODES for size in growth.sizes):
+        return None
+    files.checked(motif.grown(2))  # a motif comes from a file, and its operators become source text
+    bench = Bench(lab, [name] if name and name in motif.case.extra_passes else [])
+    if growth.onset:
+        result = bench.measure(motif, growth.sizes[-1], counts=False)
+        if result.ending is Ending.OVERFLOWED:
+            return any(site.pass_name == name for site in result.nestings) or None
+        return False if result.ending is Ending.FINISHED else None
+    sizes = growth.sizes[-3:]
+    if not bench.finishes(motif, sizes):
+        endings = (bench.measure(motif, size).ending for size in sizes)
+        return next(ending for ending in endings if ending is not Ending.FINISHED) is Ending.OVER_BUDGET or None
+    a, b, c = bench.work(motif, Site("", name, growth.function), sizes)
+    if not c:
+        return None
+    if growth.rate == Rate.EXPONENTIAL:
+        return c - b > curves.EXPONENTIAL_RATIO * (b - a) > 0
+    return curves.exponent((a, b, c)) > curves.still_growing(growth.exponent)

@@ -1,0 +1,141 @@
+"""`repro.py` for growth and recursion: a loop with a size parameter, which counts work and never times it."""
+
+from collections.abc import Sequence
+
+from fuzzer.case.model import Arg, Ref
+from fuzzer.case.source import INDENT, Speller, indexed, input_expressions, plain_names, scope_text
+from fuzzer.case.vocabulary import FAKE_CUDA
+from fuzzer.report.repro import CANNOT_TELL, PassForm, comment, guard_lines, imports_for, pass_lines
+from fuzzer.scale import curves
+from fuzzer.scale.curves import Rate
+from fuzzer.scale.motif import Motif
+from fuzzer.triage.finding import Growth
+
+
+def repro_script(growth: Growth, title: str, passes: Sequence[PassForm] = ()) -> str:
+    motif = growth.motif
+    assert motif is not None
+    device = "cuda" if motif.case.device == FAKE_CUDA else motif.case.device
+    main = _overflow(growth) if growth.onset else _count(growth, bool(passes))
+    blocks = [*_loop(motif, device), _compile(motif, device, passes, counted=not growth.onset), main]
+    guards = guard_lines(motif.case, device, passes)
+    body = "\n\n".join("\n".join(block) for block in blocks)
+    return "\n".join([*comment(title), *imports_for("\n".join([*guards, body])), *guards, "", body, ""])
+
+
+class _LoopSpeller(Speller):
+    """After the loop, a node of the body stands for the list of its values."""
+
+    def __init__(self, motif: Motif, names: dict[str, str], device: str) -> None:
+        super().__init__(self._ref, device)
+        self._motif, self._names = motif, names
+        self.in_loop = False
+        self.gathered: dict[Ref, str] = {}
+
+    def _ref(self, ref: Ref) -> str:
+        if self.in_loop and (ref.name in self._motif.own or ref.name == self._motif.pieces):
+            return f"{self._names[ref.name]}[i]"
+        return indexed(self._names[ref.name], ref)
+
+    def items(self, items: Sequence[Arg]) -> str:
+        inner = set() if self.in_loop else {node.name for node in self._motif.body}
+        texts = [
+            "*" + self.gathered.setdefault(item, f"ys{len(self.gathered) or ''}")
+            if isinstance(item, Ref) and item.name in inner
+            else self.arg(item)
+            for item in items
+        ]
+        return texts[0][1:] if len(texts) == 1 and texts[0].startswith("*") else f"[{', '.join(texts)}]"
+
+
+def _loop(motif: Motif, device: str) -> tuple[list[str], list[str]]:
+    """The function of `n`, and the one that makes its inputs."""
+    case, names = motif.case, plain_names(motif.case)
+    speller = _LoopSpeller(motif, names, device)
+    before, after = (
+        [f"{names[node.name]} = {speller.call(node)}" for node in nodes]
+        for nodes in (case.nodes[: motif.start], case.nodes[motif.stop :])
+    )
+    after.append(f"return {speller.items(case.outputs)}")
+    speller.in_loop = True
+    body = [f"{names[node.name]} = {speller.call(node)}" for node in motif.body]
+    body += [f"{variable}.append({speller.arg(ref)})" for ref, variable in speller.gathered.items()]
+    if motif.carried:
+        variables = ", ".join(names[name] for name in motif.carried)
+        body.append(f"{variables} = {', '.join(map(speller.arg, motif.carried.values()))}")
+    lists = [f"{variable} = []" for variable in speller.gathered.values()]
+    lines = [*before, *lists, "for i in range(n):", *(INDENT + line for line in body), *after]
+    inputs = []
+    for spec, text in zip(case.inputs, input_expressions(case.inputs, names, device), strict=True):
+        if spec.name in motif.own:
+            text = f"[{text} for _ in range(n)]"
+        inputs.append(f"torch.cat([{text}] * n)" if spec.name == motif.stretched else text)
+    header = f"def f({', '.join(['n', *(names[spec.name] for spec in case.inputs)])}):"
+    return [header, *(INDENT + line for line in lines)], ["def inputs(n):", f"{INDENT}return [{', '.join(inputs)}]"]
+
+
+def _compile(motif: Motif, device: str, passes: Sequence[PassForm], counted: bool) -> list[str]:
+    case = motif.case
+    options = {**case.config, "fx_graph_cache": False}
+    scopes = [scope_text(scope, device) for scope in (f"autocast:{case.autocast}",) if case.autocast]
+    scopes += ["torch.no_grad()"] * (not case.training and any(s.requires_grad or s.parameter for s in case.inputs))
+    call = f"torch.compile(f, {'backend=inductor, ' * counted}options=OPTIONS)(n, *inputs(n))"
+    lines = [f"with {', '.join(scopes)}:", INDENT + call] if scopes else [call]
+    backward = ["torch._functorch.config.force_non_lazy_backward_lowering = True"] * case.training
+    settings = [*pass_lines(passes), *["torch.backends.cuda.matmul.allow_tf32 = True"] * case.tf32]
+    body = ["torch._dynamo.reset()", *backward, *lines]
+    return [*settings, f"OPTIONS = {options!r}", "", "def compile_at(n):", *(INDENT + line for line in body)]
+
+
+def _overflow(growth: Growth) -> list[str]:
+    return f"""\
+try:
+    compile_at(int(sys.argv[1]) if sys.argv[1:] else {growth.sizes[-1]})  # overflows from about {growth.onset}
+except Exception as error:
+    print(str(error)[:500])
+    sys.exit(1 if "recursion" in repr(error).lower() else {CANNOT_TELL})""".split("\n")
+
+
+def _count(growth: Growth, by_line: bool) -> list[str]:
+    file, _, name = growth.function.partition(".")
+    sizes = growth.sizes[-3:]
+    if growth.rate == Rate.EXPONENTIAL:
+        steps = "equal steps"
+        verdict = f"sys.exit(c - b > {curves.EXPONENTIAL_RATIO} * (b - a) > 0)  # a cubic would give less than 2"
+    else:
+        steps, factor = "each twice the last", 2 ** curves.still_growing(growth.exponent)
+        verdict = f"sys.exit(c - b > {factor:.2f} * (b - a) > 0)  # linear work would give 2"
+    return f"""\
+def count(frame, event, arg):  # the {"lines and calls" if by_line else "Python calls"} under one function
+    global work, inside
+    code = frame.f_code
+    if not inside and code.co_qualname.replace("<locals>.", "") == {name!r} and {file!r} in code.co_filename:
+        inside = frame
+    if inside:
+        work += {"1" if by_line else 'event == "call"'}
+        inside = None if event == "return" and frame is inside else inside
+        return count{"" if by_line else " if frame is inside else None"}
+
+def inductor(graph, example_inputs, options):
+    from torch._inductor.compile_fx import compile_fx
+    sys.settrace(count)
+    try:
+        return compile_fx(graph, example_inputs, config_patches=options)
+    finally:
+        sys.settrace(None)
+
+def work_at(n):
+    global work, inside
+    work, inside = 0, None
+    try:
+        compile_at(n)
+    except Exception as error:
+        print(str(error)[:500])
+        sys.exit({CANNOT_TELL})
+    print(f"n = {{n}}: {{work}}")
+    return work
+
+sizes = [int(n) for n in sys.argv[1:]] or {list(sizes)}  # three sizes, {steps}
+_, a, b, c = map(work_at, [sizes[0], *sizes])  # the first run fills caches
+if not c: sys.exit({CANNOT_TELL})  # the function did not run
+{verdict}""".split("\n")

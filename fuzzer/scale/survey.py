@@ -1,0 +1,135 @@
+"""Screens many motifs, then verifies each suspect once. No result depends on the workers' number or pace."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from fuzzer.case.vocabulary import FAKE_CUDA
+from fuzzer.corpus.entries import Entry
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Outcome, Rewrite, Route
+from fuzzer.report.summary import Summary, visit_of
+from fuzzer.scale import curves
+from fuzzer.scale.bench import Bench
+from fuzzer.scale.curves import Rate
+from fuzzer.scale.families import FAMILIES, RANDOM
+from fuzzer.scale.folder import write_finding
+from fuzzer.scale.measurement import Ending
+from fuzzer.scale.motif import Motif
+from fuzzer.scale.random_motifs import random_motif
+from fuzzer.scale.suspects import Screening, Suspect, screen
+from fuzzer.scale.verification import Fault, verify
+from fuzzer.triage.finding import Finding
+from oracles import Kind, Status
+
+T = TypeVar("T")
+R = TypeVar("R")
+RANDOM_MOTIFS = 3
+RANDOM_MOTIFS_WHEN_ASKED = 24
+MOTIFS_PER_SUSPECT = 2
+# Below these, noise decides how time and memory seem to grow.
+NOTABLE_SECONDS = 10.0
+NOTABLE_BYTES = 1 << 30
+
+
+def motifs_for(
+    lab: Lab, families: Sequence[str], devices: Sequence[str], seed: int, custom: Sequence[str]
+) -> list[Motif]:
+    """Beside a real device, `fake-cuda` gets only the families that GPU passes look at, unless they were named."""
+    motifs = []
+    for name in families or (*FAMILIES, RANDOM):
+        if name == RANDOM:
+            numbers = range(RANDOM_MOTIFS_WHEN_ASKED if families else RANDOM_MOTIFS)
+            motifs += [motif for n in numbers if (motif := random_motif(lab, seed, n, devices, custom))]
+            continue
+        for device in devices:
+            if device != FAKE_CUDA or FAMILIES[name].gpu or families or len(devices) == 1:
+                motifs.append(FAMILIES[name].motif(name, device, lab.catalog).having(extra_passes=tuple(custom)))
+    return motifs
+
+
+def survey(
+    bench: Bench,
+    motifs: Sequence[Motif],
+    root: Path,
+    corpus: Sequence[Entry],
+    summary: Summary,
+    say: Callable[[str], None],
+) -> None:
+    """Adds to `summary` as it goes, so that an interrupted survey keeps what it has."""
+    screenings = []
+    for screening in _in_order(bench.lab, lambda motif: screen(bench, motif), motifs):
+        screenings.append(screening)
+        _count(bench, screening, summary)
+        motif, suspected = screening.motif, len(screening.suspects)
+        say(f"{motif.name} on {motif.case.device}: {f'{suspected} to verify' if suspected else 'nothing to verify'}")
+    for finding in verified(bench, grouped(bench, screenings), root, corpus):
+        summary.findings.append(finding)
+        say(f"{finding.status}: {finding.id}: {finding.detail}")
+
+
+def grouped(bench: Bench, screenings: Iterable[Screening]) -> list[list[Suspect]]:
+    """The suspects of each pass or function, worst first. A motif can show one overflow, whatever else recurses."""
+    groups: dict[Hashable, list[Suspect]] = defaultdict(list)
+    for screening in screenings:
+        stacks = [suspect for suspect in screening.suspects if suspect.kind is Kind.RECURSION]
+        if stacks:
+            groups[frozenset(_blamed(bench, suspect) for suspect in stacks)].append(stacks[0])
+        for suspect in screening.suspects:
+            if suspect.kind is Kind.GROWTH:
+                groups[_blamed(bench, suspect)].append(suspect)
+    return [sorted(group, key=_precedence) for group in groups.values()]
+
+
+def verified(bench: Bench, groups: Sequence[list[Suspect]], root: Path, corpus: Sequence[Entry]) -> Iterator[Finding]:
+    def first_fault(group: list[Suspect]) -> Fault | None:
+        others = {(suspect.motif.name, suspect.motif.case.device): suspect for suspect in reversed(group)}
+        attempts = [suspect for suspect in group if suspect in others.values()][:MOTIFS_PER_SUSPECT]
+        return next(filter(None, (verify(bench, suspect) for suspect in attempts)), None)
+
+    written = set()
+    for group, fault in zip(groups, _in_order(bench.lab, first_fault, groups), strict=True):
+        if fault and _blamed(bench, fault.suspect) not in written:
+            written.add(_blamed(bench, fault.suspect))
+            count = len({(suspect.motif.name, suspect.motif.case.device) for suspect in group})
+            yield write_finding(bench, root, fault, corpus, count)
+
+
+def _blamed(bench: Bench, suspect: Suspect) -> tuple[Kind, str | None]:
+    return suspect.kind, suspect.site.pass_name if bench.under_test else suspect.site.function
+
+
+def _precedence(suspect: Suspect) -> tuple[object, ...]:
+    """The worst class, then what is simplest to show. Ties keep the motifs' order, which small noise cannot change."""
+    motif = suspect.motif
+    size = round(motif.nodes_at(suspect.onset) / 200) if suspect.onset else len(motif.body)
+    return -list(Rate).index(suspect.rate), motif.case.device == FAKE_CUDA, motif.name.startswith(RANDOM), size
+
+
+def _in_order(lab: Lab, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    threads = ThreadPoolExecutor(lab.executor.width)
+    try:
+        yield from threads.map(work, items)
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _count(bench: Bench, screening: Screening, summary: Summary) -> None:
+    motif, last, catalog = screening.motif, screening.last, bench.lab.catalog
+    measured = len(screening.sizes) >= 3 or screening.suspects
+    outcome = Outcome(Status.PASSED if measured else Status.INCONCLUSIVE, fired=tuple(map(Rewrite, last.fired)))
+    under_test = bench.under_test or [name for name, target in catalog.targets.items() if not target.helper]
+    summary.count(visit_of(motif.case, outcome, Route.DYNAMO, catalog, under_test))
+    place = f"{motif.name} on {motif.case.device}"
+    if last.ending is not Ending.FINISHED and not (last.ending is Ending.OVER_BUDGET and screening.suspects):
+        summary.warnings.append(f"{place} {last.ending} after {len(screening.sizes)} sizes. {last.detail}".strip())
+    elif len(screening.sizes) >= 3 and not screening.suspects:
+        costs = [bench.measure(motif, size) for size in screening.sizes]
+        for what, amounts, notable in (
+            ("CPU time", [cost.seconds for cost in costs], NOTABLE_SECONDS),
+            ("memory", [float(cost.peak_bytes) for cost in costs], NOTABLE_BYTES),
+        ):
+            if amounts[-1] > notable and curves.exponent(amounts) >= curves.SUPERLINEAR:
+                summary.warnings.append(f"{place}: {what} grows faster than the calls do, so work done in C may grow")

@@ -1,0 +1,109 @@
+"""Tries a suspect at larger sizes. Much that grows at first has a cap, and only a real overflow proves a recursion."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from fuzzer.case.vocabulary import OPTION_GROUPS
+from fuzzer.scale import curves
+from fuzzer.scale.bench import Bench
+from fuzzer.scale.curves import Rate
+from fuzzer.scale.measurement import Ending, Measurement, Site
+from fuzzer.scale.motif import Motif
+from fuzzer.scale.suspects import Suspect, deepening
+from oracles import Kind
+
+# Past Inductor's own caps on the size of a kernel and of a group of fusion candidates.
+VERIFYING_NODES = 128
+# A script's stack is shallower than a worker's, and it should overflow at the same size.
+SPARE_FRAMES = 100
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A suspect that held. `points` are sizes with the work or the frames at each, and `costs` is advisory."""
+
+    suspect: Suspect
+    points: tuple[tuple[int, int], ...]
+    costs: dict[int, Measurement]
+
+
+def verify(bench: Bench, suspect: Suspect) -> Fault | None:
+    """With only the pass at fault switched on, if that is enough."""
+    check = _overflows if suspect.kind is Kind.RECURSION else _keeps_growing
+    narrow = _narrowed(bench, suspect.motif, suspect.site)
+    if narrow != suspect.motif and _shows_at_first(bench, narrow, suspect):
+        suspect = dataclasses.replace(suspect, motif=narrow)
+    return check(bench, suspect)
+
+
+def _narrowed(bench: Bench, motif: Motif, site: Site) -> Motif:
+    targets = bench.lab.catalog.targets
+    target = targets.get(site.pass_name or "")
+    needed = {site.pass_name, *(t.name for t in targets.values() if t.helper and target and not target.batch)}
+    config = {
+        key: {name: options for name, options in value.items() if name in needed} if key in OPTION_GROUPS else value
+        for key, value in motif.case.config.items()
+    }
+    return motif.having(config={key: value for key, value in config.items() if value != {}})
+
+
+def _shows_at_first(bench: Bench, narrow: Motif, suspect: Suspect) -> bool:
+    size, site = suspect.sizes[-1], suspect.site
+    if suspect.kind is Kind.RECURSION:
+        return site in bench.measure(narrow, size).nestings
+    return 2 * bench.work(narrow, site, [size])[0] >= bench.work(suspect.motif, site, [size])[0]
+
+
+def _larger(bench: Bench, suspect: Suspect) -> tuple[int, ...]:
+    """The last three sizes of the doubling, carried on until the graph is large or the budget is spent."""
+    motif, size = suspect.motif, suspect.sizes[-1]
+    while len(motif.body) * size < VERIFYING_NODES and bench.finishes(motif, [2 * size]):
+        size *= 2
+        work = bench.work(motif, suspect.site, (size // 4, size // 2, size)) if suspect.kind is Kind.GROWTH else None
+        if work and not 1 < curves.exponent(work) < curves.CUBIC:
+            break  # it has flattened, or is past doubt and the next size would cost eight times as much
+    return size // 4, size // 2, size
+
+
+def _keeps_growing(bench: Bench, suspect: Suspect) -> Fault | None:
+    motif, site, sizes = suspect.motif, suspect.site, suspect.sizes
+    if suspect.rate is Rate.EXPONENTIAL:
+        step = sizes[0]
+        *_, last, beyond = bench.work(motif, site, (sizes[-1], sizes[-1] + step))
+        spent = bench.measure(motif, sizes[-1] + step).ending is Ending.OVER_BUDGET
+        if not spent and beyond < 0.7 * last * suspect.exponent**step:
+            return None
+    else:
+        sizes = _larger(bench, suspect)
+        power = curves.exponent(bench.work(motif, site, sizes))
+        if power < curves.SUPERLINEAR:
+            return None
+        suspect = dataclasses.replace(suspect, rate=curves.polynomial_rate(power), exponent=power, sizes=sizes)
+    if not bench.finishes(motif, sizes):
+        return None
+    points = tuple(zip(sizes, bench.work(motif, site, sizes), strict=True))
+    return Fault(suspect, points, {size: bench.measure(motif, size) for size in sizes})
+
+
+def _overflows(bench: Bench, suspect: Suspect) -> Fault | None:
+    """Only the first overflow can be seen, and it may be in another function than the one that was predicted."""
+    motif, sizes = suspect.motif, _larger(bench, suspect)
+    if not bench.finishes(motif, sizes) or not (predicted := deepening(bench, motif, sizes)):
+        return None
+    first = predicted[0]
+    assert first.onset is not None
+    size = first.onset + math.ceil(SPARE_FRAMES / first.weight)
+    overflow = bench.measure(motif, size, counts=False)
+    site = next((site for site, nesting in overflow.nestings.items() if nesting.leads), None)
+    if overflow.ending is not Ending.OVERFLOWED or site is None or not bench.concerns(site):
+        return None
+    costs = {n: bench.measure(motif, n) for n in sizes}
+    seen = site if all(site in m.nestings for m in costs.values()) else first.site
+    points = tuple((n, m.nestings[seen].frames) for n, m in costs.items() if seen in m.nestings)
+    # Calls made from C count towards the limit too, so the frames that really fitted give the better estimate.
+    (before, fewer), (last, frames) = points[-2:]
+    fitted = last + math.ceil((overflow.nestings[site].frames - frames) * (last - before) / max(frames - fewer, 1))
+    onset = min(first.onset, fitted) if seen == site else first.onset
+    found = dataclasses.replace(first, site=site, onset=onset, sizes=(*sizes, size))
+    return Fault(found, points, costs | {size: overflow})
