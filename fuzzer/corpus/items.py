@@ -50,6 +50,9 @@ class EntryItem(pytest.Item):
     def _conclude(self, trial: Trial, torch: str) -> None:
         entry, where = self.entry, f"torch {torch}, {trial.device}"
         expected = entry.expectation(torch, trial.device)
+        tried_on = {device.partition(":")[0] for device in (entry.case.device, *(r.device for r in entry.records))}
+        if trial.device.partition(":")[0] not in tried_on:
+            expected = Expectation.UNKNOWN
         if trial.result is Result.CANNOT_TELL:
             pytest.skip(f"cannot tell: {trial.detail}")
         if trial.result is Result.DIFFERS:

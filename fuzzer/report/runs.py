@@ -1,6 +1,7 @@
 """Run folders as input. They come from CI artifacts and other people, so no path in them is trusted."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -9,7 +10,9 @@ from fuzzer.errors import InputError
 from fuzzer.report.summary import FILE, Summary
 from fuzzer.triage.finding import Finding
 
+REPORT = "report"
 VERSION_SEPARATOR = ", "
+HARDWARE_SEPARATOR = "; "
 
 
 @dataclass(frozen=True)
@@ -36,3 +39,19 @@ class Run:
 def torch_versions(summary: Summary) -> list[str]:
     """One for a run, and perhaps several for a merged report."""
     return summary.torch.split(VERSION_SEPARATOR)
+
+
+def find_runs(paths: Sequence[Path]) -> list[Run]:
+    """Each path is a run folder, or a folder with some below it. No run is taken twice."""
+    runs: dict[Path, Run] = {}
+    for path in paths:
+        if (path / FILE).exists() or not path.is_dir():
+            found = [Run.read(path)]
+        else:
+            # A report that lies among runs has most likely counted them already.
+            below = (Run.read(file.parent) for file in sorted(path.rglob(FILE)))
+            found = [run for run in below if run.summary.command != REPORT]
+        if not found:
+            raise InputError(f"{path}: not a run folder, and there is none below it: no {FILE} of a run")
+        runs |= {run.root.resolve(): run for run in found}
+    return list(runs.values())

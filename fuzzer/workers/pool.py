@@ -105,6 +105,17 @@ class LocalPool:
     def remote_cpu_seconds(self) -> float:
         return 0.0
 
+    def is_alive(self) -> bool:
+        return self._zygote.poll() is None
+
+    def cpu_seconds(self) -> float:
+        """CPU time of the workers so far, those that have ended included."""
+        total = 0.0
+        for pid in (self._zygote.pid, *(worker.process.pid for worker in list(self._workers.values()))):
+            with contextlib.suppress(psutil.Error):
+                total += sum(psutil.Process(pid).cpu_times()[:4])
+        return total
+
     def close(self) -> None:
         """End every worker. Their CPU time then counts among this process's children."""
         self.stop()

@@ -1,0 +1,56 @@
+"""`fusefuzz report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fuzzer import storage
+from fuzzer.campaign import run_folder
+from fuzzer.cli import arguments as shared
+from fuzzer.cli import display
+from fuzzer.report.changes import compare, counted
+from fuzzer.report.issue import title_of
+from fuzzer.report.junit import junit_text
+from fuzzer.report.markdown import markdown_text
+from fuzzer.report.merging import merge
+from fuzzer.report.runs import REPORT, find_runs
+
+
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Run folders, or folders that hold some.")],
+    out: shared.Out = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="An earlier run or report to compare with.")
+    ] = None,
+    exit_zero: shared.ExitZero = False,
+) -> None:
+    """Merge runs and shards into one summary, with HTML, Markdown and JUnit XML."""
+    from fuzzer.report.page import page_text  # no other command should wait for Jinja to load
+
+    merged = merge(find_runs(folders))
+    summary = merged.summary
+    changes = compare(summary, merge(find_runs([baseline])).summary if baseline else None)
+    texts = {
+        "report.html": page_text(merged, changes),
+        "report.md": markdown_text(merged, changes),
+        "junit.xml": junit_text(summary, changes),
+    }
+    with run_folder.claimed(out or run_folder.default_folder(REPORT)) as root:
+        merged.copy_findings(root)
+        for name, text in texts.items():
+            storage.write_text(root / name, text)
+        summary.write(root)
+    for finding in changes.new:
+        display.console.print(f"new: {finding.id}: {title_of(finding)}")
+    for name, counts in changes.lost_passes.items():
+        display.console.print(f"no longer reached: {name}: {counts}")
+    for gone in changes.gone:
+        display.console.print(f"{gone.absence}: {gone.finding.id}: {gone.reason}")
+    for warning in summary.warnings:
+        display.errors.print(f"WARNING: {warning}", style="bold red")
+    display.console.print(
+        f"{counted(len(merged.runs), 'run')}, {counted(summary.cases.run, 'case')}, "
+        f"{counted(len(summary.findings), 'finding')}: {changes.headline}.\nThe page is {root / 'report.html'}"
+    )
+    raise typer.Exit(int(changes.fails and not exit_zero))

@@ -1,0 +1,98 @@
+"""What is new, what is gone and what is no longer reached, against an earlier run."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from fuzzer.report.summary import PassCounts, Summary
+from fuzzer.triage.finding import Finding
+
+# If nothing had changed, a run that should have met a fault this often would miss it once in about 20,000 times.
+CONVINCING_HITS = 10
+
+
+class Absence(StrEnum):
+    LIKELY_FIXED = "likely fixed"
+    NOT_SEEN = "not seen again"
+    NOT_TRIED = "not tried"
+
+
+@dataclass(frozen=True)
+class Gone:
+    finding: Finding
+    absence: Absence
+    reason: str
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`new` and `lost_passes` fail the report. `lost_passes` says for each what the counts were."""
+
+    new: list[Finding]
+    has_baseline: bool = False
+    gone: list[Gone] = field(default_factory=list)
+    lost_passes: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.new or self.lost_passes)
+
+    def standing(self, finding: Finding) -> str:
+        if finding.fails_run:
+            return "new" if any(new.id == finding.id for new in self.new) else "in the baseline"
+        return "not shown by torch.compile" if finding.confirmed is False else finding.status.value
+
+    @property
+    def headline(self) -> str:
+        parts = [counted(len(self.new), "new finding")] * bool(self.new)
+        parts += [f"{counted(len(self.lost_passes), 'pass', 'passes')} no longer reached"] * bool(self.lost_passes)
+        return ", ".join(parts) or "nothing new"
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def compare(summary: Summary, baseline: Summary | None) -> Changes:
+    """A finding that was `known` in the baseline and is `new` now has come back after its fix, so it is new."""
+    failing = [finding for finding in summary.findings if finding.fails_run]
+    if baseline is None:
+        return Changes(failing)
+    before, now = {f.id for f in baseline.findings if f.fails_run}, {f.id for f in summary.findings}
+    lost = {}
+    for name, old in baseline.passes.items():
+        counts = summary.passes.get(name, PassCounts())
+        if old.rewrote and not counts.rewrote:
+            lost[name] = (
+                f"rewrote {old.rewrote:,} of {counted(old.enabled, 'case')} in the baseline, "
+                f"and none of {counts.enabled:,} now"
+            )
+    gone = [_gone(finding, summary, baseline) for finding in baseline.findings if finding.id not in now]
+    gone.sort(key=lambda item: list(Absence).index(item.absence))
+    return Changes([finding for finding in failing if finding.id not in before], True, gone, lost)
+
+
+def _gone(finding: Finding, summary: Summary, baseline: Summary) -> Gone:
+    if finding.growth or finding.pass_name is None:
+        return Gone(finding, Absence.NOT_SEEN, "the counts do not say whether these runs could have met it")
+    then, now = _chances(finding, baseline), _chances(finding, summary)
+    if not now:
+        return Gone(finding, Absence.NOT_TRIED, f"{finding.pass_name} rewrote no case with its device and dtypes")
+    expected = now * min(finding.count / then, 1) if then else 0.0
+    reason = (
+        f"{finding.pass_name} rewrote {counted(now, 'such case')}; at the baseline's rate {expected:.1f} would fail"
+    )
+    if summary.cases.untriaged:
+        return Gone(finding, Absence.NOT_SEEN, f"{reason}; it may be among the failures that were not triaged")
+    # One or two hits in the baseline say little of its rate, and a replay from the corpus counts as one.
+    convincing = min(expected, finding.count) >= CONVINCING_HITS
+    return Gone(finding, Absence.LIKELY_FIXED if convincing else Absence.NOT_SEEN, reason)
+
+
+def _chances(finding: Finding, summary: Summary) -> int:
+    """The cases that the finding's pass rewrote on its kind of device, in the dtypes in which it was seen."""
+    total = 0
+    for place, count in summary.passes.get(finding.pass_name or "", PassCounts()).reached.items():
+        device, _, dtype = place.partition("/")
+        if device == finding.device.partition(":")[0] and (dtype in finding.dtypes or not finding.dtypes):
+            total += count
+    return total

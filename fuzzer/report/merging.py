@@ -1,0 +1,119 @@
+"""Merges runs and shards into one summary, with one finding for each id."""
+
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import astuple, replace
+
+from fuzzer.case.vocabulary import FAKE_CUDA
+from fuzzer.corpus.entries import release
+from fuzzer.report.runs import HARDWARE_SEPARATOR, REPORT, VERSION_SEPARATOR, Run, torch_versions
+from fuzzer.report.summary import CaseCounts, PassCounts, Summary
+from fuzzer.triage.finding import Finding, Novelty
+
+Sighting = tuple[Run, Finding]
+
+
+@dataclass(frozen=True)
+class Merged:
+    """`sources` has, by id, the folder of the sighting that speaks for each finding."""
+
+    runs: Sequence[Run]
+    summary: Summary
+    sources: dict[str, Path]
+
+    def copy_findings(self, out: Path) -> None:
+        for finding in self.summary.findings:
+            if (source := self.sources[finding.id]).is_dir():
+                shutil.copytree(
+                    source, out / finding.dir, ignore=_not_plain, copy_function=shutil.copyfile, dirs_exist_ok=True
+                )
+
+
+def merge(runs: Sequence[Run]) -> Merged:
+    summaries = [run.summary for run in runs]
+    sightings: dict[str, list[Sighting]] = defaultdict(list)
+    for run in runs:
+        for finding in run.summary.findings:
+            sightings[finding.id].append((run, finding))
+    for group in sightings.values():
+        group.sort(key=_weight)
+    sources = {name: _source(group) for name, group in sightings.items()}
+    versions = sorted({v for summary in summaries for v in torch_versions(summary)}, key=lambda v: (release(v), v))
+    seeds = {summary.seed for summary in summaries} - {None}
+    warnings = [warning for summary in summaries for warning in summary.warnings]
+    warnings += [f"the folder of {name} is missing" for name, source in sources.items() if not source.is_dir()]
+    summary = Summary(
+        torch=VERSION_SEPARATOR.join(versions),
+        cpu_seconds=round(sum(summary.cpu_seconds for summary in summaries), 1),
+        cases=CaseCounts(*map(sum, zip(*(astuple(summary.cases) for summary in summaries), strict=True))),
+        passes=_passes(summaries),
+        findings=sorted(map(_finding, sightings.values()), key=lambda finding: finding.rank),
+        command=REPORT,
+        started=min((summary.started for summary in summaries if summary.started), default=""),
+        seconds=round(sum(summary.seconds for summary in summaries), 1),
+        seed=seeds.pop() if len(seeds) == 1 else None,
+        devices=_devices(summaries),
+        warnings=list(dict.fromkeys(warnings)),
+    )
+    return Merged(runs, summary, sources)
+
+
+def _weight(sighting: Sighting) -> tuple[object, ...]:
+    """What fails a run comes first, so that a fault known on one torch does not hide its return on another."""
+    _, finding = sighting
+    doubt = {True: 0, None: 1, False: 2}[finding.confirmed]
+    flaky = finding.status is Novelty.FLAKY
+    return not finding.fails_run, flaky, doubt, finding.device == FAKE_CUDA, not finding.minimal, finding.nodes
+
+
+def _source(group: list[Sighting]) -> Path:
+    folders = [run.folder_of(finding) for run, finding in group]
+    return next((folder for folder in folders if folder.is_dir()), folders[0])
+
+
+def _finding(group: list[Sighting]) -> Finding:
+    findings, best = [finding for _, finding in group], group[0][1]
+    versions = {version: result for finding in reversed(findings) for version, result in finding.versions.items()}
+    for run, _ in group:
+        if len(own := torch_versions(run.summary)) == 1:
+            versions[own[0]] = "fails"
+    return replace(
+        best,
+        dir=f"findings/{best.id}",
+        count=sum(finding.count for finding in findings),
+        seconds=min(finding.seconds for finding in findings),
+        seen_on=tuple(sorted({place for finding in findings for place in finding.seen_on})),
+        dtypes=tuple(sorted({dtype for finding in findings for dtype in finding.dtypes})),
+        versions={version: versions[version] for version in sorted(versions, key=release)},
+    )
+
+
+def _passes(summaries: Sequence[Summary]) -> dict[str, PassCounts]:
+    passes: dict[str, PassCounts] = defaultdict(PassCounts)
+    for summary in summaries:
+        for name, counts in summary.passes.items():
+            total = passes[name]
+            total.enabled += counts.enabled
+            total.rewrote += counts.rewrote
+            total.reached = dict(Counter(total.reached) + Counter(counts.reached))
+            # Runs do not say which branches they took, so the best run's count is all that is certain.
+            total.branches = max(filter(None, (total.branches, counts.branches)), default=None)
+    return dict(sorted(passes.items()))
+
+
+def _devices(summaries: Sequence[Summary]) -> dict[str, str]:
+    models: dict[str, set[str]] = defaultdict(set)
+    for summary in summaries:
+        for device, hardware in summary.devices.items():
+            models[device].update(hardware.split(HARDWARE_SEPARATOR))
+    return {device: HARDWARE_SEPARATOR.join(sorted(names)) for device, names in sorted(models.items())}
+
+
+def _not_plain(folder: str, names: list[str]) -> list[str]:
+    """A link could bring any file of this machine into a published report."""
+    paths = (Path(folder, name) for name in names)
+    return [path.name for path in paths if path.is_symlink() or not (path.is_file() or path.is_dir())]
