@@ -25,9 +25,10 @@ class Route(IntEnum):
     """How much of the compiler runs, cheapest first. All but COMPILE belong to the passes level."""
 
     PRE_GRAD = 0  # pre-grad passes alone
-    AOT = 1  # every pass, through AOTAutograd, without Dynamo
-    DYNAMO = 2  # the same behind Dynamo, which dynamic shapes, later calls and freezing need
-    COMPILE = 3  # plain torch.compile
+    TRACE = 1  # every pass, on a plain trace; for inference without updates in place
+    AOT = 2  # every pass, through AOTAutograd, without Dynamo
+    DYNAMO = 3  # the same behind Dynamo, which dynamic shapes, later calls and freezing need
+    COMPILE = 4  # plain torch.compile
 
 
 class Rewrite(NamedTuple):
@@ -156,4 +157,4 @@ def screening_route(case: Case, catalog: Catalog) -> Route:
     ]
     early = bool(chosen) and all(target.pre_grad for target in chosen)
     # A few pre-grad cases go the whole way, where the default passes meet what the early ones made.
-    return max(least_route(case), Route.PRE_GRAD if early and case.seed % FULL_PIPELINE_EVERY else Route.AOT)
+    return max(least_route(case), Route.PRE_GRAD if early and case.seed % FULL_PIPELINE_EVERY else Route.TRACE)

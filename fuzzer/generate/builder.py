@@ -11,6 +11,7 @@ from fuzzer.case.vocabulary import FLOATS
 from fuzzer.generate.draw import Draw
 
 Shape = tuple[int, ...]
+MAX_ELEMENTS = 1 << 14
 _SIZES = {4: 5, 2: 4, 3: 5, 8: 5, 5: 3, 6: 3, 7: 2, 16: 3, 9: 1, 12: 1, 17: 1, 32: 1, 24: 0.4, 33: 0.4, 64: 0.3}
 _RARE_SIZES = {1: 12, 0: 3, 10: 1, 11: 1, 13: 1, 15: 1, 31: 1, 48: 1, 65: 1, 96: 0.5, 128: 1, 129: 0.5, 256: 0.5}
 
@@ -67,14 +68,17 @@ class Builder:
         return self.detail.chance(min(probability * self.setting.oddity, 0.7))
 
     def size(self) -> int:
-        return self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _SIZES)
+        """Large sizes multiply, so one that meets a large input is cut down."""
+        size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _SIZES)
+        latest = max((math.prod(spec.layout.shape[:-1]) for spec in self.inputs[-4:]), default=1)
+        return min(size, max(MAX_ELEMENTS // max(latest, 1), 2))
 
     def sizes(self, count: int) -> Shape:
         """Equal sizes hide transposed indices from shape checks, so they get more than their share."""
         sizes: list[int] = []
         for _ in range(count):
             size = self.detail.pick(sizes) if sizes and self.odd(0.15) else self.size()
-            sizes.append(size if size * math.prod(sizes) <= 1 << 15 else 2)
+            sizes.append(size if size * math.prod(sizes) <= MAX_ELEMENTS else 2)
         return tuple(sizes)
 
     def other_dtype(self, integers: bool = False) -> str:

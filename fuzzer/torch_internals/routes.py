@@ -1,4 +1,4 @@
-"""The four ways to take a case through the compiler. Each gives a function that compiles when first called."""
+"""The ways to take a case through the compiler. Each gives a function that compiles when first called."""
 
 import contextlib
 import functools
@@ -10,15 +10,20 @@ from unittest import mock
 
 import torch
 from torch import Tensor, fx
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo import config as dynamo_config
 from torch._functorch import config as functorch_config
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch._inductor import compile_fx, config
+from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from fuzzer.case.edits import mutates
 from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA, OPTION_GROUPS
 from fuzzer.execute.protocol import Probe, Route
@@ -55,9 +60,9 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
         if probe.route is Route.PRE_GRAD:
             fakes = any(custom_pass.stage is Stage.PRE_GRAD for custom_pass in extra)
             yield _on_first_call(functools.partial(_through_pre_grad, case, fakes))
-        elif probe.route is Route.AOT:
-            early = bool(case.config.get(OPTION_GROUPS[0]) or extra or _has_cat(case))
-            yield _on_first_call(functools.partial(_through_aot, case, early))
+        elif probe.route in (Route.TRACE, Route.AOT):
+            early = bool(case.config.keys() & {OPTION_GROUPS[0], "permute_fusion"} or extra or _has_cat(case))
+            yield _on_first_call(functools.partial(_without_dynamo, case, early, probe.route is Route.TRACE))
         else:
             stack.callback(torch._dynamo.reset)
             stack.enter_context(dynamo_config.patch(_dynamo_settings()))
@@ -140,12 +145,40 @@ def _copy(tensor: Tensor) -> Tensor:
     return copy.requires_grad_(tensor.requires_grad)
 
 
-def _through_aot(case: Case, example_values: bool, args: Sequence[Tensor]) -> Function:
+def _without_dynamo(case: Case, example_values: bool, may_trace: bool, args: Sequence[Tensor]) -> Function:
     mode, examples = _fakes(args)
     with mode:
         module = build_module(case, examples if example_values else None)
     with tracing(TracingContext(mode)):
+        if may_trace and not (case.training or case.autocast or any(map(mutates, case.nodes))):
+            if example_values:
+                module = compile_fx._recursive_pre_grad_passes(module, examples)
+            return _traced(case, module, mode, examples)
         return _all_passes(case, module, examples)
+
+
+def _traced(case: Case, module: fx.GraphModule, mode: Any, examples: Sequence[Tensor]) -> Function:
+    """With nothing to differentiate or to make functional, AOTAutograd's two extra traces change nothing."""
+    pretending = case.device == FAKE_CUDA
+    table = fake_cuda.decompositions() if pretending else select_decomp_table()
+    with mode, enable_python_dispatcher(), _use_lazy_graph_module(True):
+        traced = make_fx(lambda *args: fx.Interpreter(module).run(*args), table)(*examples)
+    if any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in traced.graph.nodes):
+        with config.patch(use_pre_grad_passes=False):  # an operator is itself written with updates in place
+            return _all_passes(case, module, examples)
+    traced.graph.eliminate_dead_code()
+    with V.set_fake_mode(mode), enable_python_dispatcher():
+        if _fixes_strides_early():
+            compile_fx._recursive_record_original_output_strides(traced)
+        traced = compile_fx._recursive_joint_graph_passes(traced, input_device=examples[0].device if examples else None)
+        boxed = _post_grad_only(case, traced, examples, is_inference=True)
+    return lambda *args: boxed(list(args))
+
+
+@functools.cache
+def _fixes_strides_early() -> bool:
+    """Whether this torch promises the output strides from before the joint passes, or those from after them."""
+    return "_recursive_record_original_output_strides" in compile_fx.compile_fx_forward.__code__.co_names
 
 
 def _all_passes(case: Case, module: fx.GraphModule, examples: Sequence[Any]) -> Function:
