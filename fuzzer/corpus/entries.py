@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -35,7 +35,7 @@ class Expectation(StrEnum):
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """`route` is the one by which the fault was seen to show, once `fusefuzz corpus record` has found that out."""
+    """`route` names the Route by which the fault was seen to show. It is a hint, so an unknown name is ignored."""
 
     id: str
     title: str
@@ -43,7 +43,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
     records: tuple[Record, ...]
     upstream: str | None = None
     growth: Growth | None = None
-    route: Literal["pre_grad", "aot", "dynamo", "compile"] | None = None
+    route: str | None = None
     case: Case
 
     def with_record(self, record: Record, supersedes: bool = False) -> "Entry":

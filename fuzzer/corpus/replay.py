@@ -105,14 +105,19 @@ def _try_routes(lab: Lab, entry: Entry, case: Case, level: Level | None) -> Tria
     return cheap if cheap.result is Result.DIFFERS else compiled
 
 
+def _known_route(entry: Entry) -> Route | None:
+    return Route.__members__.get((entry.route or "").upper())
+
+
 def _routes(catalog: Catalog, entry: Entry, case: Case) -> list[Route]:
     """The likeliest first. The rest are needed only before a fault is called gone where nothing says that it is."""
     target = catalog.targets.get(entry.identity.pass_name or "")
-    if entry.route == "compile" or (target and target.compile_only):
+    known = _known_route(entry)
+    if known is Route.COMPILE or (target and target.compile_only):
         return [Route.COMPILE]
-    least = max(least_route(case), Route.PRE_GRAD if target and target.pre_grad else Route.AOT)
-    first = max(least, Route[entry.route.upper()] if entry.route else screening_route(case, catalog))
-    if entry.route and entry.expectation(catalog.torch, case.device) is not Expectation.FAILS:
+    least = max(least_route(case), Route.PRE_GRAD if target and target.pre_grad else Route.TRACE)
+    first = max(least, screening_route(case, catalog) if known is None else known)
+    if known is not None and entry.expectation(catalog.torch, case.device) is not Expectation.FAILS:
         return [first]
     return [first, *(route for route in Route if route >= least and route is not first)]
 
@@ -122,7 +127,7 @@ def _first_failure(lab: Lab, entry: Entry, case: Case, routes: list[Route]) -> T
     for route in routes:
         trial = _judge(lab, entry.identity, case, route, _probe(lab, entry.identity, case, route))
         # Until the route is known, another failure may be only how the wrong route shows this fault.
-        if trial.result is Result.FAILS or (trial.result is Result.DIFFERS and entry.route):
+        if trial.result is Result.FAILS or (trial.result is Result.DIFFERS and _known_route(entry) is not None):
             return trial
         trials.append(trial)
     return next((trial for trial in trials if trial.result is Result.DIFFERS), trials[-1])

@@ -1,0 +1,65 @@
+import pytest
+
+from fuzzer.corpus.replay import Result, recorded, replay
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Level, Route
+from fuzzer.passes import CustomPass, Stage
+from oracles import Kind
+
+
+@pytest.fixture
+def planted(pool, passes_file):
+    names = ("broken", "fixed", "crashing")
+    return Lab.open(pool, tuple(CustomPass.from_file(passes_file, name, Stage.PRE_GRAD) for name in names))
+
+
+def test_a_fault_is_seen_without_compiling_and_its_route_is_kept(planted, entry_of):
+    trial = replay(planted, entry_of())
+    assert (trial.result, trial.confirmed) == (Result.FAILS, False)
+    assert trial.route < Route.COMPILE
+    entry = recorded(entry_of(), trial, planted.catalog)
+    assert entry.route == trial.route.name.lower()
+    assert [(record.torch, record.fails) for record in entry.records] == [(planted.catalog.torch, True)]
+
+
+def test_the_compile_level_confirms(planted, entry_of):
+    trial = replay(planted, entry_of(route="aot"), level=Level.COMPILE)
+    assert (trial.result, trial.confirmed) == (Result.FAILS, True)
+    assert recorded(entry_of(route="aot"), trial, planted.catalog).route == "aot"
+
+
+def test_a_fixed_fault_passes(planted, entry_of):
+    assert replay(planted, entry_of("fixed", route="aot")).result is Result.PASSES
+
+
+def test_another_kind_of_failure_is_not_the_known_one(planted, entry_of):
+    entry = entry_of("crashing", route="aot")
+    trial = replay(planted, entry)
+    assert trial.result is Result.DIFFERS
+    assert recorded(entry, trial, planted.catalog) == entry
+    assert replay(planted, entry_of("crashing", kind=Kind.CRASH, route="aot")).result is Result.FAILS
+
+
+def test_the_same_kind_from_another_pass_is_not_the_known_one(planted, entry_of):
+    trial = replay(planted, entry_of("fixed", also=("broken",), route="aot"))
+    assert trial.result is Result.DIFFERS
+    assert "stays without fixed" in trial.detail
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "cause"),
+    [
+        ({"name": "absent"}, {}, "absent"),
+        ({"config": {"pre_grad_fusion_options": {"no_such_pass": {}}}}, {}, "no_such_pass"),
+        ({"config": {"post_grad_fusion_options": {"batch_layernorm": {}}}}, {}, "batch_layernorm"),
+        ({"config": {"no_such_setting": True}}, {}, "no_such_setting"),
+        ({}, {"device": "cuda:99"}, "cuda:99"),
+        ({"route": "compile"}, {"level": Level.PASSES}, "compile level"),
+    ],
+)
+def test_what_cannot_be_told_gets_no_record(planted, entry_of, fields, options, cause):
+    entry = entry_of(**fields)
+    trial = replay(planted, entry, **options)
+    assert trial.result is Result.CANNOT_TELL
+    assert cause in trial.detail
+    assert recorded(entry, trial, planted.catalog) == entry
