@@ -1,3 +1,32 @@
-"""A differential fuzzer for PyTorch Inductor's fusion passes."""
+"""A differential fuzzer for PyTorch Inductor's fusion passes. docs/custom-passes.md describes the Python API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fuzzer.api.drawn import cases, check_case
+    from fuzzer.api.fuzzing import fuzz_pass
+    from fuzzer.errors import InputError
+    from fuzzer.torch_internals.addmm_activation import AddmmActivation
 
 __version__ = "0.1.0"
+__all__ = ["AddmmActivation", "InputError", "cases", "check_case", "fuzz_pass"]
+
+_HOMES = {
+    "AddmmActivation": "torch_internals.addmm_activation",
+    "InputError": "errors",
+    "cases": "api.drawn",
+    "check_case": "api.drawn",
+    "fuzz_pass": "api.fuzzing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Every command imports this package, and should wait for neither torch nor Hypothesis.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""The functions that `fuzzer` exports for use in tests."""

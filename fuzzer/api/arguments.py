@@ -1,0 +1,75 @@
+"""Checks the arguments of the public functions, and turns a pass into the file and name that a worker can load."""
+
+import dataclasses
+import inspect
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from fuzzer.case.vocabulary import FLOATS, device_name, dtype_name
+from fuzzer.errors import InputError, unknown
+from fuzzer.execute.protocol import Level
+from fuzzer.generate.generator import Selection, check_selection
+from fuzzer.passes import CustomPass, Stage
+
+PassLike = str | Callable[..., Any]
+Names = str | Iterable[object]
+
+
+def selection_of(devices: Names, dtypes: Names, families: Names, passes: Names = ()) -> Selection:
+    selection = Selection(
+        _each(devices, device_name), tuple(sorted(_each(dtypes, dtype_name))) or FLOATS, _each(families), _each(passes)
+    )
+    check_selection(selection)
+    return selection
+
+
+def _each(names: Names, canonical: Callable[[str], str] = str) -> tuple[str, ...]:
+    several = isinstance(names, Iterable) and not isinstance(names, str)
+    return tuple(dict.fromkeys(canonical(str(name)) for name in (names if several else [names])))
+
+
+def level_of(name: str) -> Level:
+    if name not in set(Level):
+        raise unknown("level", name, [level.value for level in Level])
+    return Level(name)
+
+
+def refuse_inside_worker() -> None:
+    """A worker runs the pass's file to load the pass. If that started workers, they would do the same without end."""
+    if getattr(sys.modules["__main__"].__spec__, "name", None) == "fuzzer.workers.zygote":
+        raise InputError('it calls fusefuzz when imported; move the call into a test or under `__name__ == "__main__"`')
+
+
+def located(given: PassLike, stage: str | None) -> CustomPass:
+    if stage is not None and stage not in set(Stage):
+        raise unknown("stage", stage, [known.value for known in Stage])
+    if isinstance(given, str):
+        parsed = CustomPass.parse(given)
+        return dataclasses.replace(parsed, stage=Stage(stage or parsed.stage))
+    if not callable(given):
+        raise InputError(f"a custom pass is FILE.py:NAME[@STAGE], a function, a class or an instance, not {given!r}")
+    home = _home_of(given)
+    if home is None and _is_stateless(given):
+        home = _home_of(type(given))
+    if home is None:
+        raise InputError(f"workers cannot load {given!r}: give it a name at the top level of a .py file")
+    return CustomPass.from_file(*home, Stage(stage or Stage.POST_GRAD_PRE))
+
+
+def _is_stateless(given: object) -> bool:
+    """Whether a new instance of its class would do as well. Functions and partials keep state out of `__dict__`."""
+    return inspect.isfunction(type(given).__call__) and not object.__getstate__(given)
+
+
+def _home_of(given: object) -> tuple[Path, str] | None:
+    """A file and a global of it that is `given`. Modules are listed as they finish loading, so its maker is first."""
+    for module in (sys.modules.get(getattr(given, "__module__", "")), *sys.modules.copy().values()):
+        names = vars(module) if inspect.ismodule(module) else {}
+        file = names.get("__file__")
+        if isinstance(file, str) and file.endswith(".py"):
+            for name, value in list(names.items()):
+                if value is given and name.isidentifier():
+                    return Path(file), name
+    return None

@@ -1,0 +1,88 @@
+"""Cases drawn by Hypothesis, and a way to judge them one at a time. All share one worker, which starts at first use."""
+
+import atexit
+import functools
+
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from fuzzer.api import arguments
+from fuzzer.api.arguments import Names, PassLike
+from fuzzer.case.model import Case
+from fuzzer.case.vocabulary import FAKE_CUDA
+from fuzzer.errors import InputError
+from fuzzer.execute.lab import Lab
+from fuzzer.execute.protocol import Level, Rewrite, Route, screening_route
+from fuzzer.generate.draw import RANGE
+from fuzzer.generate.generator import Generator, Selection
+from fuzzer.passes import CustomPass
+from fuzzer.report.folder import pass_forms
+from fuzzer.report.repro import repro_script
+from fuzzer.triage.attribution import patience
+from fuzzer.workers.pool import LocalPool, machine_has_gpu
+
+
+def cases(
+    *, devices: Names = "cpu", dtypes: Names = (), families: Names = (), passes: Names = ()
+) -> st.SearchStrategy[Case]:
+    """A strategy for the cases that campaigns make. With `passes`, they aim at those of torch's own."""
+    selection = arguments.selection_of(devices or "cpu", dtypes, families, passes)
+    # Hypothesis resolves a deferred strategy before it starts to time draws, and starting the worker takes seconds.
+    return st.deferred(lambda: _drawn(_generator(selection)))
+
+
+def check_case(
+    case: Case, custom_pass: PassLike | None = None, *, stage: str | None = None, level: str = Level.PASSES.value
+) -> bool:
+    """Judge one case, and return whether a pass under test rewrote it. Raises AssertionError with a repro script.
+
+    With `custom_pass`, that pass alone is under test: a failure that stays without it is not raised.
+    """
+    __tracebackhide__ = True
+    compiles = arguments.level_of(level) is Level.COMPILE
+    if not isinstance(case, Case):
+        raise InputError(f"expected a case drawn from fuzzer.cases(), not {type(case).__name__}")
+    if compiles and case.device == FAKE_CUDA:
+        raise InputError(f"the compile level needs a real device; {FAKE_CUDA} cannot run kernels")
+    custom = () if custom_pass is None else (arguments.located(custom_pass, stage),)
+    lab = _lab(custom)
+    lab.catalog.require_device(case.device)
+    if compiles and case.device == "cpu":
+        lab.require_compiler()
+    under_test = {name for name, target in lab.catalog.targets.items() if not target.helper}
+    if custom:
+        case, under_test = replace(case, extra_passes=(custom[0].name,)), {custom[0].name}
+    route = Route.COMPILE if compiles else screening_route(case, lab.catalog)
+    outcome = lab.probe(case, route, screening=True)
+    if failure := outcome.failure:
+        case, off = outcome.variant or case, frozenset(map(Rewrite, under_test))
+        if not (custom and failure.resembles(lab.probe(case, route, without=off, patience=patience(failure)).failure)):
+            title = f"{failure.kind}: {failure.detail}"
+            raise AssertionError(f"{title}\n\n{repro_script(case, failure, title, pass_forms(lab, case), False)}")
+    return any(rewrite.name in under_test for rewrite in outcome.fired)
+
+
+@st.composite
+def _drawn(draw: st.DrawFn, generator: Generator) -> Case:
+    source = functools.partial(draw, st.integers(0, RANGE - 1))
+    return generator.drawn(source, source)[0]
+
+
+def _generator(selection: Selection) -> Generator:
+    catalog = _lab(()).catalog
+    for device in selection.devices:
+        catalog.require_device(device)
+    return Generator(catalog, selection)
+
+
+@functools.cache
+def _lab(custom: tuple[CustomPass, ...]) -> Lab:
+    return Lab.open(_pool(), custom)
+
+
+@functools.cache
+def _pool() -> LocalPool:
+    arguments.refuse_inside_worker()
+    pool = LocalPool(1, machine_has_gpu())
+    atexit.register(pool.close)
+    return pool
