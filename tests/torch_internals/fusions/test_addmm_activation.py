@@ -1,0 +1,115 @@
+import pytest
+import torch
+
+from fuzzer import AddmmActivation
+from fuzzer.case.model import Data, Input, Layout
+from fuzzer.case.vocabulary import FLOATS
+from fuzzer.execute.protocol import Rewrite, Route
+from fuzzer.passes import ADDMM_ACTIVATION
+from oracles import Status
+
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+DEVICES = ["cpu", "fake-cuda", GPU]
+ADDMM = "torch.addmm(b, x, w)"
+NAN_BIAS = Input("b", Layout((24,)), data=Data(poison="nan"))
+
+
+@pytest.fixture
+def fusions(lab, program):
+    """How many fused calls the pass makes of a program, which must agree with eager either way."""
+
+    def count(text, shapes=None, route=Route.AOT, **settings):
+        case = program(text, shapes, extra_passes=(ADDMM_ACTIVATION,), **settings)
+        only = Rewrite(ADDMM_ACTIVATION)
+        outcome = lab.probe(case, route, only=frozenset({only}), watch=only, screening=True)
+        assert outcome.status is Status.PASSED, outcome.failure
+        return outcome.graphs[1].count("aten._addmm_activation(") if outcome.graphs else 0
+
+    return count
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "affine",
+    [
+        ADDMM,
+        "torch.addmm(y, x, w, alpha=-2, beta=0.5)",
+        "torch.addmm(b, x, w, beta=0)",
+        "torch.add(torch.mm(x, w), b)",
+        "torch.add(b, torch.mm(x, w))",
+        "torch.add(torch.mm(x, w), b, alpha=3)",
+        "torch.add(b, torch.mm(x, w), alpha=3)",
+        "F.linear(x3, wt, b)",
+        "torch.add(torch.matmul(x3, w), b)",
+    ],
+)
+def test_every_form_is_fused(fusions, affine, device):
+    assert fusions(f"torch.relu({affine})", device=device) == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_only_the_devices_own_gelu_is_fused(fusions, dtype, device):
+    fused = [
+        form
+        for form in ("none", "tanh")
+        if fusions(f"F.gelu(F.linear(x3, wt, b), approximate={form!r})", dtype=dtype, device=device)
+    ]
+    assert fused == ["none" if device == "cpu" else "tanh"]
+
+
+def test_training_fuses_relu_but_not_gelu(fusions):
+    assert fusions(f"torch.mm(torch.relu({ADDMM}), v)", training=True) == 1
+    assert fusions(f"torch.mm(F.gelu({ADDMM}), v)", training=True) == 0
+
+
+def test_layers_in_a_row_are_all_fused(fusions):
+    assert fusions("torch.relu(torch.add(torch.matmul(F.gelu(F.linear(x3, wt, b)), v), c))", {"c": (5,)}) == 2
+
+
+def test_dynamic_shapes_are_fused(fusions):
+    later = ({"x3": Layout((5, 7, 20))},)
+    assert fusions("torch.relu(F.linear(x3, wt, b))", route=Route.DYNAMO, dynamic=True, later_calls=later) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        (f"torch.relu(h := {ADDMM}), h", {}),
+        ("torch.relu(torch.add(h := torch.mm(x, w), b)), h", {}),
+        ("torch.relu(torch.add(h := torch.mm(x, w), h))", {}),
+        (f"torch.relu({ADDMM})", {"x": (6, 0), "w": (0, 24)}),
+        ("torch.relu(torch.add(torch.mm(x, w), 2))", {}),
+        ("torch.relu(torch.add(torch.mm(x, w), b))", {"b": (2, 6, 24)}),
+        ("torch.relu(torch.add(torch.mm(x, w), b))", {"b": Input("b", Layout((24,)), "float64")}),
+        ("torch.relu(torch.add(torch.mm(x, w), b, alpha=0))", {"b": NAN_BIAS}),
+        ("torch.relu(torch.add(torch.matmul(x3, w), b))", {"b": (3, 24)}),
+        ("torch.relu(torch.add(y, torch.mm(x, w)))", {"y": Input("y", Layout((6, 24), (1, 6)))}),
+    ],
+    ids=[
+        "sum is returned", "product is returned", "product is its own bias", "no inner size", "number as bias",
+        "bias widens the result", "bias of another dtype", "zero times NaN", "bias across a folded dimension",
+        "transposed result",
+    ],
+)  # fmt: skip
+def test_what_the_operator_cannot_express_is_left_alone(fusions, text, shapes):
+    assert fusions(text, shapes) == 0
+
+
+def test_only_consumers_that_are_all_pointwise_prevent_it(fusions):
+    assert fusions(f"torch.mul(torch.relu({ADDMM}), y)") == 0
+    assert fusions(f"torch.sin(Tensor.transpose(torch.relu({ADDMM}), 0, 1))") == 0
+    assert fusions(f"torch.mul(h := torch.relu({ADDMM}), y), torch.mm(h, v)") == 1
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_it_can_be_switched_on_in_torch_compile(device):
+    def layer(x, weight, bias):
+        return torch.nn.functional.linear(x, weight, bias).relu()
+
+    inputs = [torch.randn(shape, device=device) for shape in ((2, 3, 20), (24, 20), (24,))]
+    compiled = torch.compile(layer, options={"post_grad_custom_pre_pass": AddmmActivation()})
+    torch.testing.assert_close(compiled(*inputs), layer(*inputs))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        compiled(*inputs)
+    assert "aten::_addmm_activation" in {event.name for event in profile.events()}
