@@ -1,0 +1,85 @@
+"""Runs the nightly workflow's own shell steps, with its options set for a very short night."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fuzzer.case.model import Case, Input, Layout, Node, Ref
+from fuzzer.corpus import entries
+from fuzzer.triage.finding import Identity
+from oracles import Kind
+
+yaml = pytest.importorskip("yaml")
+ROOT = Path(__file__).parents[1]
+WORKFLOW = ROOT / ".github" / "workflows" / "nightly.yml"
+PLANTED = """
+import torch
+
+def planted(graph):
+    for node in graph.nodes:
+        if node.target is torch.ops.aten.relu.default:
+            node.target = torch.ops.aten.abs.default
+"""
+
+
+@pytest.fixture
+def step(tmp_path):
+    workflow = yaml.safe_load(WORKFLOW.read_text())
+    scripts = {step.get("name"): step.get("run") for job in workflow["jobs"].values() for step in job["steps"]}
+    (tools := tmp_path / "bin").mkdir()
+    for name, module in (("fusefuzz", "fuzzer"), ("pytest", "pytest -p fuzzer.corpus.plugin")):
+        (tools / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -m {module} "$@"\n')
+        (tools / name).chmod(0o755)
+    runner = {"PATH": f"{tools}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT), "GITHUB_STEP_SUMMARY": "summary.md"}
+
+    def run(name, status=0, **variables):
+        environment = {**os.environ, **workflow["env"], **runner, "SEED": "1", "SHARDS": "2", **variables}
+        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", scripts[name]]
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert result.returncode == status, result.stdout + result.stderr
+
+    return run
+
+
+def test_a_night_is_red_only_for_what_is_new(step, tmp_path):
+    (tmp_path / "planted.py").write_text(PLANTED)
+    program = (Input("x", Layout((4, 4))),), (Node("y", "torch.relu", (Ref("x"),)),), (Ref("y"),)
+    identity, case = Identity(Kind.VALUES, "planted"), Case(*program, extra_passes=("planted",))
+    fixed_long_ago = (entries.Record("1.0.0", "cpu", True), entries.Record("1.1.0", "cpu", False))
+    entry = entries.Entry(id=identity.id, title="planted", identity=identity, records=fixed_long_ago, case=case)
+    entries.save(entry, tmp_path / "corpus")
+    (tmp_path / "guidance.json").write_text('{"format": 1, "hits": {"from last night": 1}}')
+    small = "--workers 1 --device cpu --no-corpus --custom-pass planted.py:planted"
+
+    step("Corpus", 1, PART="corpus", PYTEST_OPTIONS="--fusefuzz-custom-pass=planted.py:planted")
+    assert "the fault is back" in (tmp_path / "runs/corpus-corpus.xml").read_text()
+    step("Campaign", PART="2", RUN_OPTIONS=f"{small} --cases 2 --level passes --no-minimize")
+    assert "from last night" in json.loads((tmp_path / "runs/2/guidance.json").read_text())["hits"]
+    assert (tmp_path / "guidance.json").read_text() == (tmp_path / "runs/2/guidance.json").read_text()
+    step("Scale", PART="scale", SCALE_OPTIONS=f"{small} --family fanout")
+
+    def report(status, **variables):
+        shutil.rmtree(tmp_path / "report", ignore_errors=True)
+        (tmp_path / "summary.md").write_text("")
+        step("Report", status, **variables)
+        return (tmp_path / "summary.md").read_text()
+
+    assert "planted gives wrong values" in report(1)
+    assert "2 runs" in report(0, ACCEPT="true")
+    step("Keep as the baseline")
+    assert "nothing new" in report(0)
+    baseline = json.loads((tmp_path / "baseline/summary.json").read_text())
+    baseline["passes"]["vanished"] = {"enabled": 9, "rewrote": 9}
+    (tmp_path / "baseline/summary.json").write_text(json.dumps(baseline))
+    assert "1 pass no longer reached" in report(1)
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="no actionlint")
+def test_the_workflows_pass_actionlint():
+    result = subprocess.run(["actionlint", *WORKFLOW.parent.glob("*.yml")], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
