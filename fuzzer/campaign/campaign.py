@@ -24,7 +24,7 @@ from fuzzer.corpus import entries
 from fuzzer.execute.lab import Lab
 from fuzzer.execute.protocol import Level, Outcome, Route, screening_route
 from fuzzer.generate.generator import Generator
-from fuzzer.report.summary import Summary, Visit, visit_of
+from fuzzer.report.summary import PassCounts, Summary, Visit, visit_of
 from fuzzer.triage.duplicates import Failing
 from fuzzer.triage.finding import Finding
 from fuzzer.triage.reduction import Effort
@@ -46,6 +46,7 @@ RELATIVES_SHARE, CUSTOM_RELATIVES_SHARE = 0.15, 0.65
 SHRINK_SECONDS = 60.0
 # Near the end there is no time to shrink and confirm another finding.
 CLOSING_SECONDS, CLOSING_SHARE = 12.0, 0.08
+COUNTING_SECONDS = 4.0
 IDLE_SECONDS = 0.02
 
 Task = tuple[Work, Callable[[], None]]
@@ -110,10 +111,6 @@ class Campaign:
         if self._search.guided:
             storage.write_text(self._root / guidance.FILE, msgspec.json.encode(self._guidance.memory).decode())
 
-    @property
-    def branches(self) -> frozenset[str]:
-        return frozenset(self._guidance.memory.hits)
-
     def summary(self, complete: bool = False) -> Summary:
         with self._lock, self._desk.ledger.lock:
             cases = replace(self._summary.cases)
@@ -150,15 +147,15 @@ class Campaign:
             )
 
     def _work(self) -> None:
-        me = threading.get_ident()
+        me, wrap_up = threading.get_ident(), COUNTING_SECONDS * self._search.coverage
         try:
-            while not self._has_enough() and time.monotonic() < self._deadline and not self._errors:
+            while not self._has_enough() and time.monotonic() < self._deadline - wrap_up and not self._errors:
                 with self._lock:
                     task = self._next_task()
                     if task:
                         self._running[me] = task[0], time.monotonic()
                     elif not self._running:
-                        return
+                        break
                 if task is None:
                     time.sleep(IDLE_SECONDS)
                     continue
@@ -167,11 +164,22 @@ class Campaign:
                 finally:
                     with self._lock:
                         self._spent[task[0]] += time.monotonic() - self._running.pop(me)[1]  # type: ignore[assignment]
+            self._count_branches()
         except Stopped:
             self._deadline = 0.0
         except BaseException as error:
             self._errors.append(error)
         self._lab.executor.stop()
+
+    def _count_branches(self) -> None:
+        if not self._search.coverage:
+            return
+        with self._lock:
+            job = guidance.CountBranches(frozenset(self._guidance.memory.hits), self._lab.custom)
+        for name, branches in self._lab.executor.run(job).items():
+            with self._lock:
+                if name in self.under_test:
+                    self._summary.passes.setdefault(name, PassCounts()).branches = branches
 
     def _share(self, work: Work) -> float:
         """The part of the time so far that went to `work`; zero if the run has no time limit to share out."""

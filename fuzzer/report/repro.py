@@ -126,7 +126,7 @@ def pass_lines(passes: Sequence[PassForm], checked: bool = False) -> list[str]:
             lines += [f"def {stage}(graph):", *(INDENT + line for line in (*calls, *_GRAPH_CHECK * checked))]
             lines.append(f"torch._inductor.config.{stage.hook} = {stage}")
     # The cache cannot see that a pass's file has changed.
-    return [*lines, "torch._inductor.config.force_disable_caches = True"] if lines else []
+    return [*lines, "torch._inductor.config.fx_graph_cache = False"] if lines else []
 
 
 _GRAPH_CHECK = (

@@ -118,6 +118,10 @@ def _without_code(module: torch.fx.GraphModule, examples: Sequence[Any]) -> None
 
 
 def _overflowing(error: RecursionError, recording: _MeteredRecording, files: set[str]) -> dict[Site, Nesting]:
+    # Describing the nodes of a failed lowering can overflow again, which hides the first overflow.
+    earlier = error.__context__
+    while earlier is not None:
+        error, earlier = earlier if isinstance(earlier, RecursionError) else error, earlier.__context__
     stack = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     pass_name = recording.inside.name if recording.inside else None
     return {

@@ -1,0 +1,78 @@
+"""Campaigns in this process, on a pool that outlives them."""
+
+import errno
+import time
+from unittest import mock
+
+import pytest
+
+from fuzzer.campaign.harness import Harness
+from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.running import run_campaign
+from fuzzer.campaign.store import Store
+from fuzzer.case import files
+from fuzzer.corpus import entries
+from fuzzer.errors import InputError
+from fuzzer.execute.protocol import Level
+from fuzzer.generate.generator import Selection
+from tests.cases import with_planted
+
+
+@pytest.fixture
+def campaign(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(lab.executor, "stop", lambda: None)
+
+    def run(name, cases, folder="out", corpus=(), **search):
+        harness = Harness(with_planted(lab, name), tmp_path / folder)
+        harness.root.mkdir(exist_ok=True)
+        selection = Selection(families=("addmm",), custom=(name,), generates_code=False)
+        plan = Plan(Search(selection, level=Level.PASSES, **search), cases=cases, corpus=corpus)
+        return run_campaign(harness, plan, time.monotonic(), mock.Mock())
+
+    return run
+
+
+def test_a_fault_hit_many_times_is_one_finding_and_a_corpus_makes_it_known_until_it_is_fixed(campaign, lab, tmp_path):
+    (finding,) = campaign("drops_alpha", 70).findings
+    assert (finding.count > 2, finding.status) == (True, "new")
+    case = files.load(tmp_path / "out" / finding.dir / "case.json")
+    for fails, status in ((True, "known"), (False, "new")):
+        records = (entries.Record("2.0.0", "cpu", True), entries.Record(lab.catalog.torch, "cpu", fails))
+        entries.save(
+            entries.Entry(id=finding.id, title="", identity=finding.identity, records=records, case=case),
+            tmp_path / "corpus",
+        )
+        (again,) = campaign("drops_alpha", 1, status, (tmp_path / "corpus",)).findings
+        assert (again.id, again.status) == (finding.id, status)
+
+
+def test_branch_coverage_of_a_custom_pass_is_counted(campaign):
+    taken, total = campaign("raises", 0, coverage=True).passes["raises"].branches
+    assert (taken, total) == (0, 2)
+    assert campaign("relu_as_clamp", 10, "other", coverage=True).passes["relu_as_clamp"].branches == (2, 2)
+
+
+def test_shards_have_no_case_in_common():
+    numbers = [Search(Selection(), shard=(i, 3)).number(position) for i in range(3) for position in range(10)]
+    assert sorted(numbers) == list(range(30))
+
+
+def test_a_resumed_run_must_keep_its_settings(campaign):
+    campaign("relu_as_clamp", 1, seed=1)
+    with pytest.raises(InputError, match="seed was 1"):
+        campaign("relu_as_clamp", 2, seed=2)
+
+
+def test_a_full_disk_ends_the_run_and_loses_nothing(campaign):
+    add_visit = Store.add_visit
+
+    def fills(store, number, *rest):
+        if number == 5:
+            store._database.execute("PRAGMA max_page_count = 1")
+            store.set_fact("ballast", "x" * 100_000)
+        add_visit(store, number, *rest)
+
+    with mock.patch.object(Store, "add_visit", fills), pytest.raises(OSError, match="cannot be written") as raised:
+        campaign("relu_as_clamp", 9)
+    assert raised.value.errno == errno.ENOSPC
+    assert campaign("relu_as_clamp", 9).cases.run == 9

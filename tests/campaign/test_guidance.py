@@ -1,0 +1,30 @@
+import random
+
+from fuzzer.campaign.guidance import EPOCH, Guidance, Memory
+from fuzzer.generate.generator import Genome
+
+COUNT = 8 * EPOCH
+
+
+def parents(order):
+    """Every 50th case reaches something rare. `order` picks which running case ends next."""
+    guidance, running, chosen = Guidance(0.5, Memory(), eager_to_learn=True), [], []
+    while len(chosen) < COUNT:
+        if guidance.is_ready(len(chosen)) and len(running) < 40:
+            running.append(len(chosen))
+            chosen.append(guidance.parent(0, len(chosen)))
+        else:
+            position = running.pop(order(len(running)))
+            guidance.learn(position, Genome((position,), ()), ["rare" if position % 50 == 0 else "common"])
+    return chosen
+
+
+def test_parents_do_not_depend_on_the_order_in_which_cases_end():
+    assert parents(lambda count: 0) == parents(random.Random(1).randrange)
+
+
+def test_what_is_rare_is_preferred_and_fresh_cases_go_on():
+    chosen = parents(lambda count: 0)
+    relatives = [genome.form[0] for genome in chosen if genome]
+    assert sum(position % 50 == 0 for position in relatives) > 0.8 * len(relatives) > 0
+    assert chosen.count(None) > COUNT // 3

@@ -1,0 +1,73 @@
+import pytest
+from msgspec.structs import replace
+
+from fuzzer.case.model import Layout
+from fuzzer.execute.protocol import Rewrite, Route, screening_route
+from fuzzer.generate.generator import Generator, Selection
+from fuzzer.passes import Stage
+from oracles import Kind, Status
+from tests.cases import call, case_of, relu_of_addmm, tensor, with_planted
+
+
+def probe(lab, name, case, route=Route.TRACE, stage=Stage.POST_GRAD_PRE, **options):
+    return with_planted(lab, name, stage).probe(replace(case, extra_passes=(name,)), route, **options)
+
+
+@pytest.mark.parametrize("route", [Route.TRACE, Route.AOT, Route.DYNAMO, Route.COMPILE])
+def test_every_route_sees_a_fault_and_switches_its_pass_off(lab, route):
+    case = relu_of_addmm(alpha=3)
+    outcome = probe(lab, "drops_alpha", case, route)
+    assert (outcome.failure.kind, Rewrite("drops_alpha") in outcome.fired) == (Kind.VALUES, True)
+    assert probe(lab, "drops_alpha", case, route, without=frozenset({Rewrite("drops_alpha")})).status is Status.PASSED
+
+
+@pytest.mark.parametrize("device", ["fake-cuda", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_training_is_judged_on_a_gpu_real_or_not(lab, device):
+    case = replace(relu_of_addmm(training=True), device=device)
+    assert probe(lab, "relu_as_clamp", case, Route.AOT).status is Status.PASSED
+    assert probe(lab, "relu_as_abs", case, Route.AOT).failure.kind is Kind.VALUES
+
+
+def test_a_pass_that_changes_nothing_has_not_fired(lab):
+    assert Rewrite("never_fires") not in probe(lab, "never_fires", relu_of_addmm()).fired
+
+
+def test_a_handler_that_matches_but_changes_nothing_has_not_fired(lab):
+    config = {"pre_grad_fusion_options": {"batch_relu": {}, "normalization_pass": {}, "merge_splits_pass": {}}}
+    assert not lab.probe(replace(relu_of_addmm(), config=config), Route.PRE_GRAD).fired
+
+
+@pytest.mark.parametrize(("name", "kind"), [("stale_metadata", Kind.SHAPE), ("out_of_order", Kind.CRASH)])
+def test_the_graph_that_a_custom_pass_leaves_is_checked(lab, name, kind):
+    assert probe(lab, name, relu_of_addmm()).failure.kind is kind
+
+
+def test_an_exception_is_placed_in_its_pass(lab):
+    failure = probe(lab, "raises", relu_of_addmm()).failure
+    assert (failure.kind, failure.inside, failure.signature) == (
+        Kind.CRASH,
+        Rewrite("raises"),
+        'raises: raise KeyError("planted")',
+    )
+
+
+@pytest.mark.parametrize(("name", "kind"), [("segfaults", Kind.CRASH), ("hangs", Kind.TIMEOUT)])
+def test_a_dead_or_stuck_worker_costs_one_case_and_names_the_pass(lab, name, kind):
+    failure = probe(lab, name, relu_of_addmm(), patience=0.2).failure
+    assert (failure.kind, failure.inside) == (kind, Rewrite(name))
+    assert lab.probe(relu_of_addmm(), Route.TRACE).status is Status.PASSED
+
+
+def test_a_later_call_is_judged(lab):
+    case = case_of([tensor("x", 0, 3)], [call("y", "torch.relu", "x")])
+    assert probe(lab, "relu_as_abs", case, Route.DYNAMO).status is Status.PASSED
+    later = replace(case, later_calls=({"x": Layout((5, 3), offset=1)},))
+    assert probe(lab, "relu_as_abs", later, Route.DYNAMO).failure.detail.startswith("in call 2")
+
+
+def test_with_every_pass_off_rounding_raises_no_alarm(lab):
+    generator = Generator(lab.catalog, Selection(families=("addmm", "pointwise", "linear3d")))
+    cases = [generator.case(0, index)[0] for index in range(40)]
+    outcomes = [lab.probe(case, screening_route(case, lab.catalog), only=frozenset()) for case in cases]
+    assert not [o.failure for o in outcomes if o.failure and o.failure.kind in (Kind.VALUES, Kind.GRADIENT)]
+    assert not any(outcome.fired for outcome in outcomes)

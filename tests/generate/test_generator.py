@@ -1,0 +1,80 @@
+from collections import Counter
+
+import pytest
+import torch
+
+from fuzzer.case import files
+from fuzzer.errors import InputError
+from fuzzer.execute import program
+from fuzzer.execute.protocol import screening_route
+from fuzzer.generate.generator import Generator, Selection
+from fuzzer.generate.recipes import family_names
+from fuzzer.triage import traits
+from oracles.observation import observe
+
+BOTH = ("cpu", "fake-cuda")
+
+
+def cases(lab, count, seed=0, **selection):
+    generator = Generator(lab.catalog, Selection(**{"devices": BOTH, **selection}))
+    return [generator.case(seed, index)[0] for index in range(count)]
+
+
+def test_a_case_depends_only_on_its_seed_and_number(lab):
+    generator = Generator(lab.catalog, Selection(BOTH))
+    assert [generator.case(0, index)[0] for index in reversed(range(30))][::-1] == cases(lab, 30)
+    assert cases(lab, 30, seed=1) != cases(lab, 30)
+
+
+@pytest.mark.parametrize("family", family_names())
+def test_eager_accepts_all_but_the_deliberate_near_misses(lab, family):
+    torch.set_num_threads(1)
+    refused = []
+    for case in cases(lab, 150, families=(family,)):
+        assert files.checked(case) == case
+        try:
+            observe(program.under_autocast(case, program.function_of(case)), program.input_maker(case)(), case.training)
+        except RuntimeError as error:
+            refused.append(str(error))
+    assert len(refused) <= 5, refused
+
+
+def test_every_trait_and_wide_fanouts_are_made(lab):
+    made = cases(lab, 2500)
+    found = Counter(trait for case in made for trait in traits.traits_of(case))
+    assert set(traits.EDITS) - set(found) == {"tf32"}  # which only a real GPU has
+    assert max(len(case.nodes) for case in made) > 60
+
+
+def test_one_dtype_means_that_dtype_alone(lab):
+    assert set().union(*map(traits.dtypes_of, cases(lab, 300, dtypes=("bfloat16",)))) == {"bfloat16"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "batch_linear",
+        "batch_aten_mul",
+        "split_cat_pass",
+        "unfuse_bias_add_to_pointwise",
+        "pad_mm",
+        "permute_linear_fusion",
+    ],
+)
+def test_a_named_pass_really_fires(lab, name):
+    outcomes = (lab.probe(case, screening_route(case, lab.catalog)) for case in cases(lab, 12, passes=(name,)))
+    assert sum(name in {rewrite.name for rewrite in outcome.fired} for outcome in outcomes) >= 3
+
+
+@pytest.mark.parametrize(
+    ("selection", "message"),
+    [
+        (Selection(families=("fanuot",)), "did you mean 'fanout'"),
+        (Selection(passes=("batch_linaer",)), "did you mean 'batch_linear'"),
+        (Selection(passes=("pad_mm",)), "does not run on cpu"),
+        (Selection(dtypes=("int64",)), "cannot be fuzzed"),
+    ],
+)
+def test_a_bad_selection_names_its_cause(lab, selection, message):
+    with pytest.raises(InputError, match=message):
+        Generator(lab.catalog, selection)

@@ -1,0 +1,142 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from oracles import Kind, Status, compare, compare_with_float64
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+
+
+def maker(*shapes, dtype=torch.float32, grad=False, seed=0, change=lambda tensors: None):
+    def make():
+        generator = torch.Generator().manual_seed(seed)
+        tensors = [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
+        change(tensors)
+        return [tensor.requires_grad_(grad) for tensor in tensors]
+
+    return make
+
+
+AFFINE = ((16,), (8, 33), (33, 16))
+
+
+def fused(b, x, w):
+    return torch.addmm(b, x, w).relu()
+
+
+def in_pieces(b, x, w):
+    return (x[:, :11] @ w[:11] + b + x[:, 11:] @ w[11:]).relu()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_another_order_of_summation_is_no_alarm_in_values_or_gradients(dtype):
+    makers = (maker(*AFFINE, dtype=dtype, grad=True, seed=seed) for seed in range(15))
+    assert {compare(fused, in_pieces, make, gradients=True).status for make in makers} == {Status.PASSED}
+
+
+def test_an_error_of_parts_in_ten_thousand_is_caught():
+    verdict = compare(F.gelu, lambda x: F.gelu(x, approximate="tanh"), maker((64,)))
+    assert verdict.kind is Kind.VALUES
+    assert verdict.tolerance < 5e-4
+
+
+def test_one_wrong_small_element_is_caught_beside_large_ones():
+    def spread(tensors):
+        tensors[0][0] *= 1e6
+
+    wrong = torch.tensor([0, 0, 0, 1e-3])
+    assert compare(lambda x: x * 3, lambda x: x * 3 + wrong, maker((4,), change=spread)).kind is Kind.VALUES
+
+
+def poisoned(tensors):
+    tensors[0][0] = torch.nan
+
+
+def test_nan_must_be_where_eager_has_it_and_nowhere_else():
+    make = maker(*AFFINE, change=poisoned)
+    assert compare(fused, in_pieces, make).status is Status.PASSED
+    assert compare(fused, lambda *args: fused(*args).nan_to_num(), make).kind is Kind.VALUES
+    assert (
+        compare(lambda b, x, w: torch.addmm(b, x, w, beta=0), lambda b, x, w: 0 * b + x @ w, make).kind is Kind.VALUES
+    )
+
+
+def test_an_equivalent_formula_may_turn_an_infinity_into_nan():
+    def infinite(tensors):
+        tensors[0][0] = -torch.inf
+
+    assert not compare(F.silu, lambda x: torch.where(x.isinf(), 0, F.silu(x)), maker((8,), change=infinite)).failed
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "kind"),
+    [
+        (torch.relu, lambda x: x.relu().double(), Kind.DTYPE),
+        (torch.relu, lambda x: x.relu()[None], Kind.SHAPE),
+        (torch.relu, lambda x: x.t().contiguous().t().relu(), Kind.STRIDE),
+        (torch.clone, lambda x: x, Kind.ALIAS),
+        (lambda x: (x + 1, x + 1), lambda x: (x + 1,) * 2, Kind.ALIAS),
+        (torch.relu, lambda x: x.relu_().clone(), Kind.MUTATION),
+        (torch.relu, lambda x: x.view(7), Kind.CRASH),
+        (lambda x: x.view(7), torch.relu, Kind.ACCEPTS_INVALID),
+        (lambda x: x.argmax(0), lambda x: x.argmin(0), Kind.VALUES),
+    ],
+)
+def test_each_kind_of_difference(reference, candidate, kind):
+    assert compare(reference, candidate, maker((4, 6))).kind is kind
+
+
+def test_a_wrong_gradient_behind_right_values():
+    verdict = compare(
+        torch.tanh, lambda x: x.tanh().detach() + (x - x.detach()), maker((9,), grad=True), gradients=True
+    )
+    assert verdict.kind is Kind.GRADIENT
+
+
+def test_outputs_may_share_a_storage_without_overlapping():
+    verdict = compare(lambda x, y: (x + 1, y + 1), lambda x, y: (torch.stack([x, y]) + 1).unbind(), maker((3,), (3,)))
+    assert verdict.status is Status.PASSED
+
+
+def test_strides_of_size_one_dimensions_mean_nothing():
+    assert compare(torch.relu, lambda x: x.relu().as_strided((1, 5), (77, 1)), maker((1, 5))).status is Status.PASSED
+
+
+def test_what_both_sides_refuse_is_invalid():
+    assert compare(lambda x: x.view(7), lambda x: x @ x, maker((4, 6))).status is Status.INVALID
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate", "dtype"),
+    [
+        (lambda x: (x + 1e9) - 1e9, lambda x: x + 0, torch.float32),
+        (lambda x: (x * 6e4) / 6e4, lambda x: x + 0, torch.float16),
+        (F.dropout, F.dropout, torch.float32),
+    ],
+)
+def test_what_cannot_be_judged_is_inconclusive(reference, candidate, dtype):
+    assert compare(reference, candidate, maker((64,), dtype=dtype)).status is Status.INCONCLUSIVE
+
+
+def test_float64_judges_a_kernel_that_is_wrong_on_both_sides():
+    @torch.library.custom_op("planted::double", mutates_args=())
+    def double(x: torch.Tensor) -> torch.Tensor:
+        return x * (2.001 if x.storage_offset() else 2)
+
+    assert compare_with_float64(double, lambda: [maker((9,))()[0][1:]]).kind is Kind.VALUES
+    assert compare_with_float64(double, maker((9,))).status is Status.PASSED
+
+
+def test_the_rounding_of_a_mean_is_no_alarm():
+    def by_hand(x):
+        return (x - x.mean(-1, keepdim=True)) * (x.var(-1, correction=0, keepdim=True) + 1e-5).rsqrt()
+
+    assert not compare(lambda x: F.layer_norm(x, (2,)), by_hand, maker((20_000, 2))).failed
+
+
+def test_the_package_stands_alone():
+    code = "import oracles, sys; oracles.compare; sys.exit(any(m.startswith('fuzzer') for m in sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

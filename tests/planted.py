@@ -1,0 +1,112 @@
+"""Custom passes with known behaviour, which the tests load by file and name."""
+
+import os
+import signal
+import time
+
+import torch
+
+aten = torch.ops.aten
+
+
+def _calls(graph, target):
+    return [node for node in graph.nodes if node.op == "call_function" and node.target is target]
+
+
+def _replace(graph, node, target, *args, **kwargs):
+    with graph.inserting_before(node):
+        new = graph.call_function(target, args, kwargs)
+    node.replace_all_uses_with(new)
+    graph.erase_node(node)
+    return new
+
+
+def relu_as_clamp(graph):
+    """Correct."""
+    for node in _calls(graph, aten.relu.default):
+        _replace(graph, node, aten.clamp_min.default, node.args[0], 0)
+
+
+def never_fires(graph):
+    del graph
+
+
+def drops_alpha(graph):
+    for node in _calls(graph, aten.addmm.default):
+        kept = {key: value for key, value in node.kwargs.items() if key != "alpha"}
+        _replace(graph, node, aten.addmm.default, *node.args, **kept)
+
+
+def two_faults(graph):
+    """Loses alpha, and takes the absolute value in place of a half-precision relu."""
+    drops_alpha(graph)
+    for node in _calls(graph, aten.relu.default):
+        if node.meta["val"].dtype in (torch.float16, torch.bfloat16):
+            _replace(graph, node, aten.abs.default, node.args[0])
+
+
+def relu_as_abs(graph):
+    for node in _calls(graph, aten.relu.default):
+        _replace(graph, node, aten.abs.default, node.args[0])
+
+
+def widens_relu(graph):
+    for node in _calls(graph, aten.relu.default):
+        with graph.inserting_before(node):
+            wide = graph.call_function(torch.ops.prims.convert_element_type.default, (node.args[0], torch.float64))
+        _replace(graph, node, aten.relu.default, wide)
+
+
+def drops_clone(graph):
+    """Pre-grad."""
+    for node in [node for node in graph.nodes if node.target == "clone"]:
+        node.replace_all_uses_with(node.args[0])
+        graph.erase_node(node)
+
+
+def detaches_relu(graph):
+    """Pre-grad; only the gradient is wrong."""
+    for node in _calls(graph, torch.relu):
+        with graph.inserting_before(node):
+            node.args = (graph.call_method("detach", node.args),)
+
+
+def drops_update(graph):
+    """Pre-grad."""
+    for node in [node for node in graph.nodes if node.target == "add_" and not node.users]:
+        graph.erase_node(node)
+
+
+def transposes_relu(graph):
+    """Pre-grad; the same values in another layout."""
+    for node in _calls(graph, torch.relu):
+        with graph.inserting_before(node):
+            turned = graph.call_method("contiguous", (graph.call_method("t", node.args),))
+            node.args = (graph.call_method("t", (turned,)),)
+
+
+def stale_metadata(graph):
+    for node in _calls(graph, aten.relu.default):
+        value = node.meta["val"]
+        _replace(graph, node, aten.clamp_min.default, node.args[0], 0).meta["val"] = value.unsqueeze(0)
+
+
+def out_of_order(graph):
+    for node in _calls(graph, aten.relu.default):
+        with graph.inserting_after(node):
+            node.args = (graph.call_function(aten.clone.default, node.args),)
+
+
+def raises(graph):
+    if _calls(graph, aten.relu.default):
+        raise KeyError("planted")
+
+
+def segfaults(graph):
+    if _calls(graph, aten.relu.default):
+        os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def hangs(graph):
+    if _calls(graph, aten.relu.default):
+        time.sleep(3600)

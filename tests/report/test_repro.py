@@ -1,0 +1,108 @@
+import operator
+
+import pytest
+import torch
+from msgspec.structs import replace
+
+from fuzzer.case import files
+from fuzzer.execute import program
+from fuzzer.execute.protocol import Failure, Route
+from fuzzer.execute.scripts import RunRepro
+from fuzzer.generate.generator import Generator, Selection
+from fuzzer.passes import CustomPass, Stage
+from fuzzer.report.function_text import function_text
+from fuzzer.report.issue import fenced
+from fuzzer.report.repro import PassForm, repro_script
+from oracles import Kind
+from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
+
+X = tensor("x", 4, 6)
+RELU = case_of([X], [call("y", "torch.relu", "x")])
+FAULTS = [
+    ("relu_as_abs", Stage.POST_GRAD_PRE, RELU, Kind.VALUES),
+    ("widens_relu", Stage.POST_GRAD_PRE, RELU, Kind.DTYPE),
+    ("raises", Stage.POST_GRAD_PRE, RELU, Kind.CRASH),
+    ("stale_metadata", Stage.POST_GRAD_PRE, RELU, Kind.SHAPE),
+    ("transposes_relu", Stage.PRE_GRAD, RELU, Kind.STRIDE),
+    ("drops_clone", Stage.PRE_GRAD, case_of([X], [call("y", "Tensor.clone", "x")]), Kind.ALIAS),
+    ("drops_update", Stage.PRE_GRAD, case_of([X], [call("y", "torch.relu", "x"), call("u", "Tensor.add_", "x", 1)], ["y"]), Kind.MUTATION),
+    ("detaches_relu", Stage.PRE_GRAD, replace(RELU, inputs=(replace(X, requires_grad=True),), training=True), Kind.GRADIENT),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("name", "stage", "case", "kind"), FAULTS, ids=[fault[0] for fault in FAULTS])
+def test_a_script_exits_1_with_the_fault_0_once_it_is_fixed_and_125_without_the_pass(
+    lab, tmp_path, name, stage, case, kind
+):
+    case = replace(case, extra_passes=(name,))
+    failure = with_planted(lab, name, stage).probe(case, Route.AOT).failure
+    assert failure.kind is kind
+    own = tmp_path / "it's mine.py"
+    own.write_text(PLANTED.read_text())
+    script = repro_script(case, failure, "title", [PassForm(CustomPass.from_file(own, name, stage))])
+
+    def status():
+        return lab.executor.run(RunRepro(script, files.dumps(case)))
+
+    assert status() in ((1, "AssertionError"), (1, "BackendCompilerFailed"), (1, "InductorError"))
+    own.write_text(f"def {name}(graph): pass")
+    assert status() == (0, "")
+    own.unlink()
+    assert status() == (125, "")
+
+
+def test_a_script_cannot_tell_without_its_torch_pass_or_its_device(lab):
+    for change in ({"config": {"pre_grad_fusion_options": {"batch_nothing": {}}}}, {"device": "cuda:63"}):
+        script = repro_script(replace(RELU, **change), Failure(Kind.VALUES, ""), "title")
+        assert lab.executor.run(RunRepro(script, "")) == (125, "")
+
+
+def test_a_typical_script_has_ten_lines_of_code():
+    case = replace(relu_of_addmm(), config={"pre_grad_fusion_options": {"batch_linear": {}}})
+    lines = repro_script(case, Failure(Kind.VALUES, ""), "title").splitlines()
+    assert len([line for line in lines if line and not line.startswith("#")]) <= 10
+
+
+def test_a_title_stays_a_comment():
+    script = repro_script(RELU, Failure(Kind.VALUES, ""), "a\nraise SystemExit\r\x0craise SystemExit # coding: rot13")
+    assert all(line.startswith("#") for line in script.splitlines() if "SystemExit" in line)
+    compile(script.encode(), "repro.py", "exec")
+
+
+def test_text_cannot_close_its_code_block():
+    assert fenced("```\nx").startswith("````\n")
+
+
+def test_siblings_and_chains_become_loops():
+    towers = [call(f"y{i}", "F.linear", f"x{i}", f"w{i}") for i in range(50)]
+    inputs = [tensor(f"{role}{i}", 2, 2) for i in range(50) for role in "xw"]
+    text = function_text(case_of(inputs, towers, [node.name for node in towers]), "cpu", folded=True)
+    assert text.lines == ["def f(xs, ws):", "    return [F.linear(x, w) for x, w in zip(xs, ws)]"]
+    chain = case_of([tensor("v0", 2)], [call(f"v{i + 1}", "torch.sin", f"v{i}") for i in range(900)])
+    assert "    for _ in range(900):" in function_text(chain, "cpu", folded=True).lines
+
+
+def test_the_folded_text_computes_what_the_case_does(lab):
+    """Every tensor is the same constant pattern, since folding changes the order in which data is drawn."""
+    generator, compared = Generator(lab.catalog, Selection()), 0
+
+    class Patterned:
+        def __getattr__(self, name):
+            def draw(*args, **kwargs):
+                torch.default_generator.manual_seed(0)
+                return getattr(torch, name)(*args, **kwargs)
+
+            return draw if name.startswith("rand") else getattr(torch, name)
+
+    def results(case, folded):
+        text = function_text(case, "cpu", folded)
+        scope = {"torch": Patterned(), "F": torch.nn.functional, "operator": operator}
+        exec("\n".join([*text.lines, *(f"{name} = {value}" for name, value in text.arguments.items())]), scope)
+        with torch.no_grad():
+            return scope["f"](*(scope[name] for name in text.arguments))
+
+    for case in (generator.case(0, number)[0] for number in range(300)):
+        if not case.autocast and program.describe_values(case):
+            torch.testing.assert_close(results(case, True), results(case, False), rtol=0, atol=0, equal_nan=True)
+            compared += 1
+    assert compared > 250

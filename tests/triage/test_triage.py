@@ -1,0 +1,90 @@
+import pytest
+from msgspec.structs import replace
+
+from fuzzer.campaign.ledger import Ledger, Policy
+from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route
+from fuzzer.triage.attribution import attribute
+from fuzzer.triage.duplicates import Failing, recognise
+from fuzzer.triage.finding import Finding, Identity, Novelty
+from fuzzer.triage.reduction import Effort
+from oracles import Kind, Status
+from tests.cases import call, relu_of_addmm, tensor, with_planted
+
+
+def failing(lab, case, *passes):
+    case = replace(case, extra_passes=passes)
+    return Failing(case, lab.probe(case, Route.TRACE), Route.TRACE)
+
+
+@pytest.fixture
+def ledger(lab, tmp_path):
+    for name in ("two_faults", "widens_relu", "drops_alpha", "relu_as_clamp"):
+        lab = with_planted(lab, name)
+    return Ledger(lab, tmp_path, Policy(confirms=False))
+
+
+def test_the_faulty_pass_is_named_among_those_that_fired(ledger):
+    found = failing(ledger.lab, relu_of_addmm(alpha=3), "relu_as_clamp", "drops_alpha")
+    cause = attribute(ledger.lab, found.case, found.outcome, found.route)
+    assert {"relu_as_clamp", "drops_alpha"} <= {rewrite.name for rewrite in found.outcome.fired}
+    assert (cause.culprit, cause.helpers) == (Rewrite("drops_alpha"), frozenset())
+
+
+def test_one_fault_has_one_id_and_two_faults_in_a_pass_have_two(ledger):
+    def investigated(case):
+        return ledger.investigate(failing(ledger.lab, case, "two_faults"), Effort())
+
+    alpha = investigated(relu_of_addmm(alpha=3))
+    assert investigated(relu_of_addmm("float64", training=True, alpha=-1, beta=2)) == alpha
+    half = investigated(relu_of_addmm("float16"))
+    assert investigated(relu_of_addmm("bfloat16", beta=2)) == half != alpha
+    assert ledger.findings[alpha].identity.traits == ("alpha",)
+    assert ledger.findings[alpha].nodes == 1
+
+
+def test_a_known_fault_does_not_hide_another_in_the_same_case(ledger):
+    ledger.investigate(failing(ledger.lab, relu_of_addmm(alpha=3), "two_faults"), Effort())
+    again, _ = recognise(ledger.lab, failing(ledger.lab, relu_of_addmm(alpha=2), "two_faults"), ledger.symptoms)
+    assert again.identity.traits == ("alpha",)
+    symptom, rest = recognise(
+        ledger.lab, failing(ledger.lab, relu_of_addmm("float16", alpha=2), "two_faults"), ledger.symptoms
+    )
+    assert (symptom, rest.case.nodes[0].kwargs) == (None, {})
+
+
+def test_a_crash_that_only_follows_from_a_wrong_dtype_is_filed_under_that(ledger):
+    case = relu_of_addmm()
+    product = call("p", "torch.mm", "z", "v")
+    case = replace(
+        case,
+        inputs=(*case.inputs, tensor("v", 6, 3)),
+        nodes=(*case.nodes, product),
+        outputs=(replace(case.outputs[0], name="p"),),
+    )
+    found = failing(ledger.lab, case, "widens_relu")
+    assert found.outcome.failure.kind is Kind.CRASH
+    assert ledger.findings[ledger.investigate(found, Effort())].kind is Kind.DTYPE
+
+
+def test_a_failure_that_does_not_repeat_is_flaky_and_fails_no_run(ledger):
+    once = Outcome(Status.FAILED, Failure(Kind.VALUES, "once"), (Rewrite("relu_as_clamp"),))
+    case = replace(relu_of_addmm(), extra_passes=("relu_as_clamp",))
+    finding = ledger.findings[ledger.investigate(Failing(case, once, Route.TRACE), Effort())]
+    assert (finding.status, finding.fails_run) == (Novelty.FLAKY, False)
+
+
+def test_ids_never_change():
+    assert Identity(Kind.VALUES, "addmm", traits=("alpha",)).id == "addmm-values-f91958"
+
+
+def test_silent_wrong_results_under_the_default_config_rank_first():
+    def finding(name, kind, **fields):
+        return Finding(id=name, kind=kind, pass_name="p", device="cpu", nodes=1, dir="", **fields)
+
+    ranked = [
+        finding("d", Kind.VALUES, default_config=True),
+        finding("c", Kind.CRASH, default_config=True, count=500),
+        finding("b", Kind.VALUES),
+        finding("a", Kind.VALUES, default_config=True, confirmed=False),
+    ]
+    assert sorted(reversed(ranked), key=lambda item: item.rank) == ranked

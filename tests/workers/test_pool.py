@@ -1,0 +1,46 @@
+import os
+import signal
+import threading
+import time
+
+import psutil
+import pytest
+
+from fuzzer.workers import pool as pools
+from fuzzer.workers.messages import Stopped, WorkerBug, WorkerLost
+from fuzzer.workers.pool import LocalPool
+from tests.jobs import Call
+
+
+def test_workers_stay_warm_unless_a_fresh_one_is_asked_for(pool):
+    first = pool.run(Call(os.getpid))
+    assert pool.run(Call(os.getpid)) == first
+    assert pool.run(Call(os.getpid), fresh=True) != first
+
+
+def test_a_worker_killed_while_idle_is_no_jobs_fault(pool):
+    process = psutil.Process(pool.run(Call(os.getpid)))
+    process.send_signal(signal.SIGKILL)
+    while process.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.01)
+    assert pool.run(Call(os.getpid)) != process.pid
+
+
+def test_a_job_that_takes_too_much_memory_is_ended(pool, monkeypatch):
+    monkeypatch.setattr(pools, "JOB_MEMORY_BYTES", 50 << 20)
+    with pytest.raises(WorkerLost, match="memory"):
+        pool.run(Call(exec, ("import time; held = b'x' * (200 << 20); time.sleep(60)",)))
+
+
+def test_our_own_exception_is_not_a_failure_of_the_case(pool):
+    with pytest.raises(WorkerBug, match="ZeroDivisionError"):
+        pool.run(Call(divmod, (1, 0)))
+
+
+def test_stopping_ends_a_running_job_and_closing_ends_the_worker():
+    with LocalPool(1, gpu=False) as own:
+        worker = own.run(Call(os.getpid))
+        threading.Timer(0.2, own.stop).start()
+        with pytest.raises(Stopped):
+            own.run(Call(time.sleep, (600,)))
+    assert not psutil.pid_exists(worker)
