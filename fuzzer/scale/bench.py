@@ -1,5 +1,6 @@
 """The parent's handle on measurements: each motif is compiled at most once at each size."""
 
+import copy
 from collections.abc import Sequence
 
 import msgspec
@@ -15,14 +16,21 @@ class Bench:
 
     def __init__(self, lab: Lab, under_test: Sequence[str] = ()) -> None:
         self.lab, self.under_test = lab, tuple(under_test)
-        self._made: dict[tuple[bytes, int, bool], Measurement] = {}
+        self._lowers = not under_test
+        self._made: dict[tuple[bytes, int, bool, bool], Measurement] = {}
+
+    def without_lowering(self) -> "Bench":
+        """A cheaper bench for questions about passes."""
+        bench = copy.copy(self)
+        bench._lowers = False
+        return bench
 
     def measure(self, motif: Motif, size: int, counts: bool = True) -> Measurement:
-        key = (msgspec.json.encode(motif), size, counts)
+        key = (msgspec.json.encode(motif), size, counts, self._lowers)
         if key not in self._made:
             case = motif.grown(size)
             try:
-                result = self.lab.executor.run(Measure(case, self.lab.passes_of(case), not self.under_test, counts))
+                result = self.lab.executor.run(Measure(case, self.lab.passes_of(case), self._lowers, counts))
             except WorkerLost as lost:
                 result = Measurement(Ending.OVER_LIMIT, detail=lost.reason)
             self._made[key] = result

@@ -16,6 +16,7 @@ from fuzzer.report.issue import fenced, versions_section
 from fuzzer.scale import known
 from fuzzer.scale.bench import Bench
 from fuzzer.scale.curves import Rate
+from fuzzer.scale.measurement import LATE_STAGES
 from fuzzer.scale.repro import repro_script
 from fuzzer.scale.suspects import Suspect
 from fuzzer.scale.verification import Fault
@@ -49,7 +50,7 @@ def finding_of(bench: Bench, suspect: Suspect, corpus: Sequence[Entry]) -> Findi
         detail=detail,
         identity=identity,
         default_config=not (motif.case.config or motif.case.extra_passes),
-        origin=Origin.LOWERING if site.pass_name is None and site.stage in ("lowering", "scheduler") else None,
+        origin=Origin.LOWERING if site.pass_name is None and site.stage in LATE_STAGES else None,
         growth=growth,
     )
     return sighted(finding, lab, motif.case)
@@ -69,7 +70,7 @@ def write_finding(bench: Bench, root: Path, fault: Fault, corpus: Sequence[Entry
     finding = replace(finding_of(bench, suspect, corpus), count=count)
     assert finding.growth is not None
     title = f"{_symptom(finding.growth)}. Seen on torch {lab.catalog.torch}."
-    script = repro_script(finding.growth, title, pass_forms(lab, suspect.motif.case))
+    script = repro_script(finding.growth, title, pass_forms(lab, suspect.motif.case), suspect.site.stage in LATE_STAGES)
     unit = "frames" if suspect.kind is Kind.RECURSION else "calls"
     series = [{"label": f"{suspect.site.function} on {suspect.motif.name}", "points": fault.points}]
     folder = root / finding.dir

@@ -8,8 +8,8 @@ from fuzzer.case.model import Case
 from fuzzer.passes import CustomPass
 
 # The call budget ends an exponential at the same point on every machine. The other limits are for work done in C.
-BASE_CALLS = 1_500_000
-CALLS_PER_NODE = 60_000
+BASE_CALLS = 500_000
+CALLS_PER_NODE = 150_000
 BASE_SECONDS = 60.0
 SECONDS_PER_NODE = 0.05
 MEMORY_BYTES = 4 << 30
@@ -17,6 +17,8 @@ MEMORY_BYTES = 4 << 30
 Path = tuple[str, ...]
 """A stage, then the functions on the stack, outermost first. A running pass is among them, with PASS_MARK."""
 PASS_MARK = "@"
+STAGES = ("pre_grad", "joint", "post_grad", "lowering", "scheduler")
+LATE_STAGES = STAGES[-2:]
 
 
 class Ending(StrEnum):
@@ -65,6 +67,10 @@ class Measurement:
     detail: str = ""
     seconds: float = 0.0
     peak_bytes: int = 0
+
+    @property
+    def work(self) -> int:
+        return sum(tally.work for path, tally in self.tallies.items() if len(path) == 1)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ def still_grows(lab: Lab, entry: Entry) -> bool | None:
         return None
     files.checked(motif.grown(2))  # a motif comes from a file, and its operators become source text
     bench = Bench(lab, [name] if name and name in motif.case.extra_passes else [])
+    if name:
+        bench = bench.without_lowering()
     if growth.onset:
         result = bench.measure(motif, growth.sizes[-1], counts=False)
         if result.ending is Ending.OVERFLOWED:

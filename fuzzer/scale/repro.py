@@ -12,15 +12,21 @@ from fuzzer.scale.motif import Motif
 from fuzzer.triage.finding import Growth
 
 
-def repro_script(growth: Growth, title: str, passes: Sequence[PassForm] = ()) -> str:
+def repro_script(growth: Growth, title: str, passes: Sequence[PassForm] = (), lowers: bool = True) -> str:
+    """The script stops the compiler before code generation or, without `lowers`, before lowering.
+
+    Later stages can have blowups of their own on the same graph. Only a backward graph needs the whole compilation.
+    """
     motif = growth.motif
     assert motif is not None
     device = "cuda" if motif.case.device == FAKE_CUDA else motif.case.device
     main = _overflow(growth) if growth.onset else _count(growth, bool(passes))
-    blocks = [*_loop(motif, device), _compile(motif, device, passes, counted=not growth.onset), main]
+    blocks = [*_loop(motif, device), _compile(motif, device, passes, not growth.onset, lowers), main]
     guards = guard_lines(motif.case, device, passes)
     body = "\n\n".join("\n".join(block) for block in blocks)
-    return "\n".join([*comment(title), *imports_for("\n".join([*guards, body])), *guards, "", body, ""])
+    imports = imports_for("\n".join([*guards, body]))
+    imports += ["from contextlib import suppress", "from unittest.mock import patch"] * (not motif.case.training)
+    return "\n".join([*comment(title), *imports, *guards, "", body, ""])
 
 
 class _LoopSpeller(Speller):
@@ -74,23 +80,27 @@ def _loop(motif: Motif, device: str) -> tuple[list[str], list[str]]:
     return [header, *(INDENT + line for line in lines)], ["def inputs(n):", f"{INDENT}return [{', '.join(inputs)}]"]
 
 
-def _compile(motif: Motif, device: str, passes: Sequence[PassForm], counted: bool) -> list[str]:
+def _compile(motif: Motif, device: str, passes: Sequence[PassForm], counted: bool, lowers: bool) -> list[str]:
     case = motif.case
     options = {**case.config, "fx_graph_cache": False}
     scopes = [scope_text(scope, device) for scope in (f"autocast:{case.autocast}",) if case.autocast]
     scopes += ["torch.no_grad()"] * (not case.training and any(s.requires_grad or s.parameter for s in case.inputs))
+    if not case.training:
+        later = "scheduler.Scheduler.codegen" if lowers else "graph.GraphLowering.run"
+        scopes += ["suppress(Enough)", f'patch("torch._inductor.{later}", side_effect=Enough)']
     call = f"torch.compile(f, {'backend=inductor, ' * counted}options=OPTIONS)(n, *inputs(n))"
     lines = [f"with {', '.join(scopes)}:", INDENT + call] if scopes else [call]
     backward = ["torch._functorch.config.force_non_lazy_backward_lowering = True"] * case.training
     settings = [*pass_lines(passes), *["torch.backends.cuda.matmul.allow_tf32 = True"] * case.tf32]
     body = ["torch._dynamo.reset()", *backward, *lines]
-    return [*settings, f"OPTIONS = {options!r}", "", "def compile_at(n):", *(INDENT + line for line in body)]
+    stop = ["class Enough(BaseException): ...  # what comes later does not matter here"] * (not case.training)
+    return [*settings, f"OPTIONS = {options!r}", *stop, "", "def compile_at(n):", *(INDENT + line for line in body)]
 
 
 def _overflow(growth: Growth) -> list[str]:
     return f"""\
 try:
-    compile_at(int(sys.argv[1]) if sys.argv[1:] else {growth.sizes[-1]})  # overflows from about {growth.onset}
+    compile_at({growth.sizes[-1]})  # overflows from about {growth.onset}
 except Exception as error:
     print(str(error)[:500])
     sys.exit(1 if "recursion" in repr(error).lower() else {CANNOT_TELL})""".split("\n")
@@ -135,7 +145,7 @@ def work_at(n):
     print(f"n = {{n}}: {{work}}")
     return work
 
-sizes = [int(n) for n in sys.argv[1:]] or {list(sizes)}  # three sizes, {steps}
+sizes = {list(sizes)}  # three sizes, {steps}
 _, a, b, c = map(work_at, [sizes[0], *sizes])  # the first run fills caches
 if not c: sys.exit({CANNOT_TELL})  # the function did not run
 {verdict}""".split("\n")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fuzzer.scale import curves
 from fuzzer.scale.bench import Bench
 from fuzzer.scale.curves import Rate
-from fuzzer.scale.measurement import PASS_MARK, Ending, Measurement, Path, Site, Tally, site_of
+from fuzzer.scale.measurement import PASS_MARK, STAGES, Ending, Measurement, Path, Site, Tally, site_of
 from fuzzer.scale.motif import Motif
 from oracles import Kind
 
@@ -69,9 +69,21 @@ def screen(bench: Bench, motif: Motif) -> Screening:
     if len(sizes) >= 3 or (sizes and steep):
         doubling = (sizes[-1] // 4, sizes[-1] // 2, sizes[-1])
         if bench.finishes(motif, doubling):
-            found += growing(bench, motif, doubling, steep)
-            found += deepening(bench, motif, doubling)
+            found += _without_consequences(
+                [*growing(bench, motif, doubling, steep), *deepening(bench, motif, doubling)]
+            )
     return Screening(motif, tuple(sizes), last, tuple(found))
+
+
+def _without_consequences(suspects: list[Suspect]) -> list[Suspect]:
+    """What an exponential step makes is exponential to handle, so only the heaviest of the first stage is kept.
+
+    Nor can such a motif be grown until a stack overflows.
+    """
+    exponential = [suspect for suspect in suspects if suspect.rate is Rate.EXPONENTIAL]
+    if not exponential:
+        return suspects
+    return [min(exponential, key=lambda suspect: (STAGES.index(suspect.site.stage), -suspect.weight))]
 
 
 def _explodes(smaller: Measurement, larger: Measurement) -> bool:

@@ -2,15 +2,16 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fuzzer.case.vocabulary import OPTION_GROUPS
 from fuzzer.scale import curves
 from fuzzer.scale.bench import Bench
 from fuzzer.scale.curves import Rate
-from fuzzer.scale.measurement import Ending, Measurement, Site
+from fuzzer.scale.measurement import LATE_STAGES, Ending, Measure, Measurement
 from fuzzer.scale.motif import Motif
-from fuzzer.scale.suspects import Suspect, deepening
+from fuzzer.scale.suspects import SUSPICIOUS, Suspect, deepening
 from oracles import Kind
 
 # Past Inductor's own caps on the size of a kernel and of a group of fusion candidates.
@@ -29,23 +30,25 @@ class Fault:
 
 
 def verify(bench: Bench, suspect: Suspect) -> Fault | None:
-    """With only the pass at fault switched on, if that is enough."""
-    check = _overflows if suspect.kind is Kind.RECURSION else _keeps_growing
-    narrow = _narrowed(bench, suspect.motif, suspect.site)
-    if narrow != suspect.motif and _shows_at_first(bench, narrow, suspect):
-        suspect = dataclasses.replace(suspect, motif=narrow)
-    return check(bench, suspect)
+    """With as few passes switched on as will show it."""
+    if suspect.kind is Kind.GROWTH and suspect.site.stage not in LATE_STAGES:
+        bench = bench.without_lowering()
+    narrower = (
+        motif for motif in _narrowed(bench, suspect) if motif == suspect.motif or _shows_at_first(bench, motif, suspect)
+    )
+    suspect = dataclasses.replace(suspect, motif=next(narrower, suspect.motif))
+    return (_overflows if suspect.kind is Kind.RECURSION else _keeps_growing)(bench, suspect)
 
 
-def _narrowed(bench: Bench, motif: Motif, site: Site) -> Motif:
-    targets = bench.lab.catalog.targets
-    target = targets.get(site.pass_name or "")
-    needed = {site.pass_name, *(t.name for t in targets.values() if t.helper and target and not target.batch)}
-    config = {
-        key: {name: options for name, options in value.items() if name in needed} if key in OPTION_GROUPS else value
-        for key, value in motif.case.config.items()
-    }
-    return motif.having(config={key: value for key, value in config.items() if value != {}})
+def _narrowed(bench: Bench, suspect: Suspect) -> Iterator[Motif]:
+    """The pass at fault alone, and then with those that changed the graph."""
+    motif, name = suspect.motif, suspect.site.pass_name
+    for needed in ({name}, {name, *bench.measure(motif, suspect.sizes[-1]).fired}):
+        config = {
+            key: {name: options for name, options in value.items() if name in needed} if key in OPTION_GROUPS else value
+            for key, value in motif.case.config.items()
+        }
+        yield motif.having(config={key: value for key, value in config.items() if value != {}})
 
 
 def _shows_at_first(bench: Bench, narrow: Motif, suspect: Suspect) -> bool:
@@ -58,12 +61,23 @@ def _shows_at_first(bench: Bench, narrow: Motif, suspect: Suspect) -> bool:
 def _larger(bench: Bench, suspect: Suspect) -> tuple[int, ...]:
     """The last three sizes of the doubling, carried on until the graph is large or the budget is spent."""
     motif, size = suspect.motif, suspect.sizes[-1]
-    while len(motif.body) * size < VERIFYING_NODES and bench.finishes(motif, [2 * size]):
+    while (
+        len(motif.body) * size < VERIFYING_NODES
+        and _affordable(bench, motif, size)
+        and bench.finishes(motif, [2 * size])
+    ):
         size *= 2
-        work = bench.work(motif, suspect.site, (size // 4, size // 2, size)) if suspect.kind is Kind.GROWTH else None
-        if work and not 1 < curves.exponent(work) < curves.CUBIC:
-            break  # it has flattened, or is past doubt and the next size would cost eight times as much
+        if suspect.kind is Kind.GROWTH:
+            power = curves.exponent(bench.work(motif, suspect.site, (size // 4, size // 2, size)))
+            if power < SUSPICIOUS or (power >= curves.CUBIC and suspect.site.stage not in LATE_STAGES):
+                break  # it has flattened, or it is a pass past doubt and the next size costs eight times as much
     return size // 4, size // 2, size
+
+
+def _affordable(bench: Bench, motif: Motif, size: int) -> bool:
+    """Whether twice `size` should fit the budget. A compilation that is cut short costs most and tells nothing."""
+    half, whole = (bench.measure(motif, n).work for n in (size // 2, size))
+    return whole * whole < half * Measure(motif.grown(2 * size)).calls
 
 
 def _keeps_growing(bench: Bench, suspect: Suspect) -> Fault | None:
