@@ -101,14 +101,16 @@ class _Replay:
             return
         args = self._operand(step.args, step, rounding)
         kwargs = {key: self._operand(value, step, rounding) for key, value in step.kwargs.items()}
+        if "mm" in name and kwargs.get("alpha") == 0 and not all(matrix.isfinite().all() for matrix in args[1:3]):
+            raise Unjudgeable("whether alpha=0 passes a NaN on is up to the BLAS library")
         try:
             if name.startswith("nan_to_num"):
                 args = _with_limits_of(step.args[0].dtype, args)
             results = flatten(step.op(*args, **kwargs))
         except (RuntimeError, IndexError) as error:
             raise Unjudgeable(f"{step.op} has no float64 form here: {error}") from error
-        if rounding.centres and self._generator is not None and results[1].numel():
-            results[0] = results[0] + self._centring_noise(step, args, results) * rounding.centres
+        if rounding.centres and self._generator is not None and results[0] is not None and results[0].numel():
+            results[0] = results[0] + self._noise(results[0], rounding.centres) * _centred_size(step, args, results)
         made = [] if step.written else zip(step.results, results, strict=True)
         for place, value in [*made, *((place, self.view(place)) for place in step.written)]:
             if place is None or value is None:
@@ -147,14 +149,6 @@ class _Replay:
         size = value.abs().nan_to_num_(0.0, 0.0)
         return self._noise(value, 1.0).mul_(size.mul_(unit(dtype)).add_(floor)).add_(value)
 
-    def _centring_noise(self, step: Step, args: list[Any], results: list[Tensor]) -> Tensor:
-        """Rounding the mean shifts every element alike, which no change of the operands can imitate."""
-        value, mean, inverse_deviation = results[:3]
-        shift = (mean * inverse_deviation).abs().nan_to_num(0.0, 0.0)
-        weight = args[2 if "layer" in step.op.__name__ else 1]
-        scale = 1.0 if weight is None else weight.abs().nan_to_num(0.0, 0.0).max()
-        return self._noise(value, 1.0) * scale * (shift if shift.dim() == value.dim() else shift.max())
-
     def _check_range(self, value: Tensor, dtype: torch.dtype) -> None:
         largest = float(value.abs().max())
         if not math.isfinite(largest):
@@ -165,6 +159,24 @@ class _Replay:
 
     def _noise(self, like: Tensor, size: float) -> Tensor:
         return torch.empty(like.shape, dtype=torch.float64).uniform_(-size, size, generator=self._generator)
+
+
+def _centred_size(step: Step, args: list[Any], results: list[Tensor]) -> Tensor:
+    """The size of what a normalization subtracts: the mean or, in backward, the mean gradient.
+
+    Rounding it shifts a whole row, which no change of the operands can imitate.
+    """
+    named = dict(zip((argument.name for argument in step.op._schema.arguments), args, strict=False))
+    if "grad_out" in named:
+        subtracted, scale = named["grad_out"].abs().max(), named.get("rstd", named.get("save_invstd"))
+    else:
+        subtracted, scale = results[1:3]
+    if scale is None or not scale.numel():  # batch normalization with running statistics subtracts an operand
+        return torch.zeros(())
+    size = (subtracted * scale).abs().nan_to_num(0.0, 0.0)
+    if named.get("weight") is not None:
+        size = size * named["weight"].abs().nan_to_num(0.0, 0.0).max()
+    return size if size.dim() == results[0].dim() and "layer" in step.op.__name__ else size.max()
 
 
 def _with_limits_of(dtype: torch.dtype, args: list[Any]) -> list[Any]:

@@ -52,9 +52,11 @@ def _judge(envelope: Envelope, comparisons: list["_Comparison"]) -> Verdict:
             break
     if outside:
         return outside[0].alarm()
-    for comparison in comparisons:
-        if comparison.is_blind():
-            return Verdict(Status.INCONCLUSIVE, detail=f"{comparison.label} is too ill-conditioned to judge")
+    # One gradient among many is often zero but for noise, so all gradients are weighed together.
+    gradients = [comparison for comparison in comparisons if comparison.kind is Kind.GRADIENT]
+    for group in [[comparison] for comparison in comparisons if comparison.kind is not Kind.GRADIENT] + [gradients]:
+        if 2 * sum(comparison.blind_elements() for comparison in group) > sum(comparison.size for comparison in group):
+            return Verdict(Status.INCONCLUSIVE, detail=f"{group[0].label} is too ill-conditioned to judge")
     return PASSED
 
 
@@ -72,8 +74,8 @@ class _Comparison:
     def __init__(
         self, envelope: Envelope, position: int, kind: Kind, label: str, want: Tensor, got: Tensor, trust_eager: bool
     ) -> None:
-        self.label = label
-        self._envelope, self._position, self._kind, self._trust_eager = envelope, position, kind, trust_eager
+        self.label, self.kind, self.size = label, kind, want.numel()
+        self._envelope, self._position, self._trust_eager = envelope, position, trust_eager
         self._want, self._got = (tensor.detach().cpu().double() for tensor in (want, got))
         self._exact = envelope.exact[position]
         if self._exact.shape != self._want.shape:
@@ -88,13 +90,13 @@ class _Comparison:
     def exceeds(self) -> bool:
         return bool((self._error > self._bound()).any())
 
-    def is_blind(self) -> bool:
-        """Whether most elements differ from eager while the bound would let them be anything."""
+    def blind_elements(self) -> int:
+        """How many elements differ from eager while the bound would let them be anything."""
         if not self._trust_eager:
-            return False
+            return 0
         typical = self._exact.nan_to_num(0.0, 0.0, 0.0).abs().mean()
         blind = (self._bound() > BLIND_SHARE * typical) & (distance(self._got, self._want) > 0.05 * typical)
-        return bool(blind.sum() > blind.numel() / 2)
+        return int(blind.sum())
 
     def alarm(self) -> Verdict:
         bound = self._bound()
@@ -110,5 +112,5 @@ class _Comparison:
         # One number for a script to compare with: above all the noise if the fault allows, and always below the fault.
         loosest, fault = float(bound.nan_to_num(0.0, 0.0).max()), abs(got - want if self._trust_eager else got - exact)
         if loosest <= DEFAULT_ATOL and not fault <= 0.05 * max(abs(want), 0.01):
-            return failure(self._kind, detail)
-        return failure(self._kind, detail, tolerance=min(max(2 * loosest, DEFAULT_ATOL), fault / 2))
+            return failure(self.kind, detail)
+        return failure(self.kind, detail, tolerance=min(max(2 * loosest, DEFAULT_ATOL), fault / 2))

@@ -26,7 +26,7 @@ _STRICT = _EXACT | _SELECTING | {"add", "sub", "rsub", "mul", "div", "tanh", "si
 # Usual formulas for these subtract from 1, so their error is absolute rather than relative to the result.
 _BOUNDED = frozenset({"tanh", "sigmoid", "erf", "erfc", "sin", "cos", "expm1", "log", "log1p", "_log_softmax", "elu"})
 _GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish"})
-_CENTRING = frozenset({"native_layer_norm", "native_group_norm", "native_batch_norm"})
+_CENTRING = frozenset(f"native_{kind}_norm{end}" for kind in ("layer", "group", "batch") for end in ("", "_backward"))
 _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"})
 
 

@@ -16,6 +16,7 @@ def _calls(graph, target):
 def _replace(graph, node, target, *args, **kwargs):
     with graph.inserting_before(node):
         new = graph.call_function(target, args, kwargs)
+    new.meta.update(node.meta)
     node.replace_all_uses_with(new)
     graph.erase_node(node)
     return new
@@ -54,7 +55,8 @@ def widens_relu(graph):
     for node in _calls(graph, aten.relu.default):
         with graph.inserting_before(node):
             wide = graph.call_function(torch.ops.prims.convert_element_type.default, (node.args[0], torch.float64))
-        _replace(graph, node, aten.relu.default, wide)
+            wide.meta["val"] = node.meta["val"].double()
+        _replace(graph, node, aten.relu.default, wide).meta["val"] = wide.meta["val"]
 
 
 def drops_clone(graph):

@@ -4,9 +4,8 @@ import functools
 import math
 import threading
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-from enum import Enum, auto
 from pathlib import Path
 
 import msgspec
@@ -14,34 +13,28 @@ from msgspec.structs import replace
 
 from fuzzer import storage
 from fuzzer.campaign import guidance
+from fuzzer.campaign.compile_sample import CompileSample, perhaps_autotuned
 from fuzzer.campaign.ledger import Ledger, Policy
 from fuzzer.campaign.plan import Plan
 from fuzzer.campaign.store import Store
+from fuzzer.campaign.timeshare import Timeshare, Work
 from fuzzer.campaign.triage_desk import TriageDesk
 from fuzzer.case.model import Case
-from fuzzer.case.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.corpus import entries
 from fuzzer.execute.lab import Lab
 from fuzzer.execute.protocol import Level, Outcome, Route, screening_route
 from fuzzer.generate.generator import Generator
 from fuzzer.report.summary import PassCounts, Summary, Visit, visit_of
+from fuzzer.scale import sampling
 from fuzzer.triage.duplicates import Failing
 from fuzzer.triage.finding import Finding
 from fuzzer.triage.reduction import Effort
 from fuzzer.workers.messages import Stopped
 from oracles import Status
 
-
-class Work(Enum):
-    SEARCH = auto()
-    TRIAGE = auto()
-    COMPILE = auto()
-
-
 # Shares of the workers' time in a run with a time limit. The search has the rest.
 TRIAGE_SHARE, LEAN_TRIAGE_SHARE, RECHECK_SHARE, COMPILE_SHARE = 0.55, 0.3, 0.15, 0.1
-COMPILE_EVERY, COMPILE_DEFERRED_EVERY, AUTOTUNE_EVERY = 60, 3, 16
-MAX_COMPILED_NODES = 40
+SCALE_SHARE, SCALE_NEEDS_SECONDS = 0.04, 150.0
 RELATIVES_SHARE, CUSTOM_RELATIVES_SHARE = 0.15, 0.65
 SHRINK_SECONDS = 60.0
 # Near the end there is no time to shrink and confirm another finding.
@@ -62,7 +55,7 @@ class Campaign:
         selection = plan.search.selection
         self._generator = Generator(lab.catalog, selection)
         self.under_test = self._generator.under_test
-        corpus = entries.load_all(plan.corpus)
+        corpus = self._corpus = entries.load_all(plan.corpus)
         level = plan.search.level
         policy = Policy(plan.minimize, level is not Level.PASSES, prefers_cpu="cpu" in selection.devices)
         ledger = Ledger(lab, root, policy, corpus, on_finding, started=started)
@@ -79,9 +72,9 @@ class Campaign:
         )
         self._guidance = self._restored_guidance()
         self._position = 0
-        self._to_compile: deque[tuple[int, Case, Visit]] = deque()
-        self._spent: Counter[Work] = Counter()
-        self._running: dict[int, tuple[Work, float]] = {}
+        limited = plan.seconds < math.inf
+        self._sample = CompileSample(2 * lab.executor.width + 4 if limited else None)
+        self._time = Timeshare(limited)
         self._lock = threading.RLock()
         self._errors: list[BaseException] = []
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(lab.executor.width)]
@@ -153,8 +146,8 @@ class Campaign:
                 with self._lock:
                     task = self._next_task()
                     if task:
-                        self._running[me] = task[0], time.monotonic()
-                    elif not self._running:
+                        self._time.begin(me, task[0])
+                    elif self._time.is_idle:
                         break
                 if task is None:
                     time.sleep(IDLE_SECONDS)
@@ -163,7 +156,7 @@ class Campaign:
                     task[1]()
                 finally:
                     with self._lock:
-                        self._spent[task[0]] += time.monotonic() - self._running.pop(me)[1]  # type: ignore[assignment]
+                        self._time.end(me)
             self._count_branches()
         except Stopped:
             self._deadline = 0.0
@@ -181,50 +174,59 @@ class Campaign:
                 if name in self.under_test:
                     self._summary.passes.setdefault(name, PassCounts()).branches = branches
 
-    def _share(self, work: Work) -> float:
-        """The part of the time so far that went to `work`; zero if the run has no time limit to share out."""
-        spent = Counter(self._spent)
-        for running, since in self._running.values():
-            spent[running] += time.monotonic() - since  # type: ignore[assignment]
-        return spent[work] / (spent.total() or 1) if self._plan.seconds < math.inf else 0.0
-
     def _next_task(self) -> Task | None:
         if self._first:
             return Work.SEARCH, self._first.popleft()
         left = self._deadline - time.monotonic()
-        searching = self._plan.cases is None or self._position < self._plan.cases
-        share = self._share(Work.TRIAGE) if searching else 0.0
+        return self._triage_task(left) or self._sampling_task(left) or self._search_task()
+
+    def _is_searching(self) -> bool:
+        return self._plan.cases is None or self._position < self._plan.cases
+
+    def _triage_task(self, left: float) -> Task | None:
+        share = self._time.share(Work.TRIAGE) if self._is_searching() else 0.0
         empty_handed = not any(finding.fails_run for finding in list(self._desk.ledger.findings.values()))
-        if share < (TRIAGE_SHARE if self._plan.minimize else LEAN_TRIAGE_SHARE) and (
-            left > self._closing or empty_handed
-        ):
-            if suspect := self._desk.take(rechecks=share < RECHECK_SHARE):
-                seconds = min(
-                    SHRINK_SECONDS if self._plan.seconds < math.inf else 10 * SHRINK_SECONDS,
-                    max(left - self._closing, left / 3),
-                )
-                effort = Effort(seconds=seconds, thorough=self._plan.minimize)
-                return Work.TRIAGE, functools.partial(self._desk.investigate, suspect, effort)
-        if self._to_compile and left > self._closing and self._share(Work.COMPILE) < COMPILE_SHARE:
-            return Work.COMPILE, functools.partial(self._compile, *self._to_compile.popleft())
+        over_share = share >= (TRIAGE_SHARE if self._plan.minimize else LEAN_TRIAGE_SHARE)
+        if over_share or (left <= self._closing and not empty_handed):
+            return None
+        if not (suspect := self._desk.take(rechecks=share < RECHECK_SHARE)):
+            return None
+        seconds = min(SHRINK_SECONDS, max(left - self._closing, left / 3)) if left < math.inf else 10 * SHRINK_SECONDS
+        effort = Effort(seconds=seconds, thorough=self._plan.minimize)
+        return Work.TRIAGE, functools.partial(self._desk.investigate, suspect, effort)
+
+    def _sampling_task(self, left: float) -> Task | None:
+        if self._sample.waiting and left > self._closing and self._time.share(Work.COMPILE) < COMPILE_SHARE:
+            return Work.COMPILE, functools.partial(self._compile, *self._sample.waiting.popleft())
+        selection = self._search.selection
+        narrowed = self._search.level or selection.families or selection.passes or self._plan.cases is not None
+        if narrowed or left < SCALE_NEEDS_SECONDS or self._position < 100 or self._time.is_doing(Work.SCALE):
+            return None
+        return (Work.SCALE, self._grow) if self._time.share(Work.SCALE) < SCALE_SHARE else None
+
+    def _search_task(self) -> Task | None:
         while self._search.number(self._position) in self._done and self._guidance.is_ready(self._position):
             self._done.remove(self._search.number(self._position))
             self._guidance.learn(self._position, None, ())
             self._position += 1
-        if (self._plan.cases is not None and self._position >= self._plan.cases) or not self._guidance.is_ready(
-            self._position
-        ):
+        if not (self._is_searching() and self._guidance.is_ready(self._position)):
             return None
         self._position += 1
         parent = self._guidance.parent(self._search.seed, self._position - 1)
         return Work.SEARCH, functools.partial(self._screen, self._position - 1, parent)
+
+    def _grow(self) -> None:
+        search, number = self._search, self._search.number(self._position)
+        devices, custom = search.selection.devices, search.selection.custom
+        for finding in sampling.sample(self._lab, self._root, search.seed, number, devices, custom, self._corpus):
+            self._desk.adopt(finding)
 
     def _screen(self, position: int, parent: guidance.Genome | None) -> None:
         search, number = self._search, self._search.number(position)
         case, genome = self._generator.case(search.seed, number, parent)
         route = screening_route(case, self._lab.catalog)
         if search.level is Level.COMPILE:
-            case, route = _perhaps_autotuned(case), Route.COMPILE
+            case, route = perhaps_autotuned(case), Route.COMPILE
         outcome = self._lab.probe(case, route, screening=True, coverage=search.coverage)
         visit = self._record(number, case, outcome, route, None)
         with self._lock:
@@ -232,29 +234,11 @@ class Campaign:
             worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO
             self._guidance.learn(position, genome if worthy else None, guidance.features_of(outcome, self.under_test))
             if search.level is None and outcome.status is Status.PASSED:
-                self._offer_for_compiling(number, case, outcome, visit)
+                self._sample.offer(number, case, visit, {r.name for r in outcome.deferred} & self.under_test)
         self._hand_over(number, case, outcome, route)
 
-    def _offer_for_compiling(self, number: int, case: Case, outcome: Outcome, visit: Visit) -> None:
-        """Some faults exist only in lowering and kernels, and lowering patterns can fire nowhere else."""
-        if case.device == FAKE_CUDA or len(case.nodes) > MAX_COMPILED_NODES:
-            return
-        deferred = {rewrite.name for rewrite in outcome.deferred} & self.under_test
-        timed = self._plan.seconds < math.inf
-        unreached = timed and any(
-            name not in self._summary.passes or not self._summary.passes[name].rewrote for name in deferred
-        )
-        if unreached:
-            self._to_compile.appendleft((number, case, visit))
-        elif (
-            number % COMPILE_DEFERRED_EVERY == 0 if deferred else visit.newly_rewritten and number % COMPILE_EVERY == 7
-        ):
-            self._to_compile.append((number, case, visit))
-        while timed and len(self._to_compile) > 2 * len(self._threads) + 4:
-            self._to_compile.pop()
-
     def _compile(self, number: int, case: Case, earlier: Visit) -> None:
-        case = _perhaps_autotuned(case)
+        case = perhaps_autotuned(case)
         outcome = self._lab.probe(case, Route.COMPILE, screening=True)
         self._record(number, case, outcome, Route.COMPILE, earlier)
         self._hand_over(number, case, outcome, Route.COMPILE)
@@ -273,9 +257,3 @@ class Campaign:
     def _revisit(self, number: int) -> None:
         case, route = self._store.failure(number)
         self._hand_over(number, case, self._lab.probe(case, route), route)
-
-
-def _perhaps_autotuned(case: Case) -> Case:
-    if not is_gpu(case.device) or case.seed % AUTOTUNE_EVERY or len(case.nodes) > MAX_COMPILED_NODES // 4:
-        return case
-    return replace(case, config={**case.config, "max_autotune_gemm": True, "max_autotune_gemm_backends": "ATEN,TRITON"})

@@ -14,6 +14,7 @@ from fuzzer.report import folder
 from fuzzer.triage import evidence
 from fuzzer.triage.attribution import Cause, patience, wording
 from fuzzer.triage.duplicates import Failing, Symptom, recognise
+from fuzzer.triage.finding import Finding
 from fuzzer.triage.reduction import Effort, Reduced
 from fuzzer.workers.messages import Stopped
 
@@ -96,6 +97,13 @@ class TriageDesk:
         with self.ledger.lock:
             self.ledger.symptoms.append(Symptom(finding.id, identity, wording(failure)))
         self._settle(None, finding.id, Failing(case, outcome, route))
+
+    def adopt(self, finding: Finding) -> None:
+        """Take in a finding whose folder something else has written."""
+        with self.ledger.lock:
+            self.ledger.findings[finding.id] = finding
+            self._store.settle(None, finding)
+        self.ledger.on_finding(finding)
 
     def close(self) -> None:
         """What waited only for a second look counts for the finding that it resembled."""

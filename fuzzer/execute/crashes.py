@@ -45,5 +45,11 @@ def wanted_a_real_gpu(error: BaseException) -> bool:
     return bool(_NO_GPU.search(str(root_cause(error))))
 
 
+def needs_lowering(error: BaseException) -> bool:
+    """A pass may write a symbolic size into a call, which only generated code can evaluate."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return "only concrete integers" in str(error) and any(frame.name == "boxed" for frame in frames)
+
+
 def is_out_of_disk(error: BaseException) -> bool:
     return "No space left on device" in str(root_cause(error))

@@ -42,14 +42,13 @@ def judge(probe: Probe) -> Outcome:
                     break
         if case.device == FAKE_CUDA and verdict.error and crashes.wanted_a_real_gpu(verdict.error):
             verdict = Verdict(Status.INCONCLUSIVE, detail=f"a pass needs a real GPU: {verdict.detail}")
+        elif verdict.kind is Kind.CRASH and verdict.error and crashes.needs_lowering(verdict.error):
+            verdict = Verdict(Status.INCONCLUSIVE, detail="the rewritten graph can only run as generated code")
         failure = _failure_of(verdict, probe, recording)
-        if failure is None or (
-            verdict.error and crashes.is_gpu_fault(verdict.error) and verdict.kind is not Kind.CRASH
-        ):
-            about_a_pass = bool(probe.only or probe.without or probe.valid_only)
-            failure = (
-                (None if about_a_pass else _judge_eager(case, eager, verdict)) or failure or recording.broken_graph
-            )
+        about_a_pass = bool(probe.only or probe.without or probe.valid_only)
+        if not about_a_pass and (failure is None or failure.kind is Kind.ACCEPTS_INVALID):
+            failure = _judge_eager(case, eager, verdict) or failure
+        failure = failure or recording.broken_graph
     return Outcome(
         Status.FAILED if failure else verdict.status,
         failure,
@@ -97,6 +96,8 @@ def _judge_eager(case: Case, eager: Function, verdict: Verdict) -> Failure | Non
     if verdict.error is not None:
         if crashes.is_gpu_fault(verdict.error) or (misaligned and _runs_aligned(case, eager)):
             return Failure(Kind.CRASH, f"eager raises {describe(verdict.error)}", Origin.EAGER, origin=Origin.EAGER)
+        return None
+    if verdict.status is Status.INCONCLUSIVE:
         return None
     own = compare_with_float64(eager, program.input_maker(case), gradients=case.training)
     if own.kind is None:

@@ -61,6 +61,7 @@ class Builder:
         self.nodes: list[Node] = []
         self.returned: list[Ref] = []
         self.options: dict[str, Any] = {}
+        self.also: list[str] = []  # passes that must run first for the aim to find anything
         self.earlier: list[Value] = []  # what previous recipes made, for later ones to build on
         self._used: set[str] = set()
 

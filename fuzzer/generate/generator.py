@@ -95,6 +95,7 @@ class Generator:
         # A named pass that no recipe aims at still gets its chance.
         aimed = {aim for recipe in self._recipes for aim in recipe.aims}
         aims += [t for t in companions if self._selection.passes and t.name not in aimed]
+        aims += [self._catalog.targets[name] for name in b.also if name in self._catalog.targets]
         setting = b.setting
         case = Case(
             tuple(b.inputs),

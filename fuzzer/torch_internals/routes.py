@@ -16,6 +16,7 @@ from torch._functorch import config as functorch_config
 from torch._guards import TracingContext, detect_fake_mode, tracing
 from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.fx_passes import freezing_patterns
 from torch._inductor.fx_passes.post_grad import view_to_reshape
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -26,7 +27,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from fuzzer.case.edits import mutates
 from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA, OPTION_GROUPS
-from fuzzer.execute.protocol import Probe, Route
+from fuzzer.execute.protocol import Probe, Rewrite, Route
 from fuzzer.passes import Stage
 from fuzzer.torch_internals import custom, fake_cuda
 from fuzzer.torch_internals.fx_graph import build_module
@@ -53,10 +54,12 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
         stack.callback(sys.setrecursionlimit, sys.getrecursionlimit())
         if pretending:
             stack.enter_context(fake_cuda.gpu_gates_open())
-            if case.config.get("force_shape_pad") and not case.training:
+            if not case.training:
                 stack.enter_context(_joint_passes_on_fake_cuda())
-            else:  # deciding whether to pad would time real kernels
+            if case.training or not case.config.get("force_shape_pad"):  # deciding whether to pad times real kernels
                 stack.enter_context(config.patch(shape_padding=False))
+        if case.config.get("freezing"):
+            _prepare_freezing(recording)
         if probe.route is Route.PRE_GRAD:
             fakes = any(custom_pass.stage is Stage.PRE_GRAD for custom_pass in extra)
             yield _on_first_call(functools.partial(_through_pre_grad, case, fakes))
@@ -81,6 +84,14 @@ def _usable_config(case: Case) -> dict[str, Any]:
     late = {*batch.POST_GRAD_FUSIONS, *split_cat.POST_GRAD_PATTERNS}
     groups = zip(OPTION_GROUPS, (early, late), strict=True)
     return usable | {key: {name: chosen[name] for name in chosen if name in names} for key, names in groups}
+
+
+def _prepare_freezing(recording: Recording) -> None:
+    """torch reads `weight_prepack` only in a process's first frozen compilation; here each case has its own."""
+    if not config.cpp.weight_prepack:
+        recording.without |= {Rewrite("mkldnn_fusion")}
+    with config.patch({"cpp.weight_prepack": True}):
+        freezing_patterns.lazy_init()
 
 
 def _dynamo_settings() -> dict[str, Any]:

@@ -33,9 +33,9 @@ def patience(failure: Failure) -> float:
 
 
 def wording(failure: Failure) -> str:
-    """How an exception's message starts, without its numbers. Only comparable within one route."""
-    if failure.kind is not Kind.CRASH or failure.signature:
-        return ""
+    """The pass that raised, or else how the message starts, without its numbers. Only comparable within one route."""
+    if failure.inside or failure.kind is not Kind.CRASH:
+        return " ".join(failure.inside or ())
     return " ".join(re.findall(r"[A-Za-z]{3,}", re.sub(r"^in call \d+, ", "", failure.detail))[:3])
 
 
@@ -79,10 +79,16 @@ def attribute(lab: Lab, case: Case, outcome: Outcome, route: Route) -> Cause | N
 
 
 def _blame(lab: Lab, cause: Cause, before: list[Rewrite]) -> Cause:
-    """A general clean-up that trips over what a fusion left behind only reveals that fusion's fault."""
+    """A general clean-up that trips over what a fusion left behind only reveals that fusion's fault.
+
+    So does any pass of torch's that raises on the graph that a custom pass left.
+    """
     targets = lab.catalog.targets
     fusions = [rewrite for rewrite in before if rewrite.name in targets and not targets[rewrite.name].helper]
-    if cause.culprit is None or cause.culprit.name in targets or not fusions:
+    own = cause.culprit is not None and cause.culprit.name in targets and targets[cause.culprit.name].extra
+    if cause.failure.inside and not own and (extra := [rewrite for rewrite in fusions if targets[rewrite.name].extra]):
+        fusions = extra
+    elif cause.culprit is None or cause.culprit.name in targets or not fusions:
         return cause
     return Cause(cause.failure, cause.route, fusions[-1], cause.switches - {fusions[-1]})
 

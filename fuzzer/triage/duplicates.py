@@ -77,7 +77,7 @@ def _could_be(symptom: Symptom, failing: Failing) -> bool:
     else:
         culprit = Rewrite(identity.pass_name, identity.pattern)
         operators = set(operators_touched(outcome, identity.pass_name))
-        present = culprit == failure.inside if failure.inside else culprit in outcome.fired or outcome.lost
+        present = culprit in outcome.fired or outcome.lost
     return (
         present
         and symptom.wording == wording(failure)

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from dataclasses import dataclass
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -22,8 +21,7 @@ from fuzzer.workers.messages import Job, Reply, Stopped, WorkerBug, WorkerLost
 
 T = TypeVar("T")
 POLL_SECONDS = 0.1
-# A job that sleeps uses no CPU time, and one on a loaded machine little; the clock allows for the second.
-WALL_FACTOR = 3.0
+SLEEP_DISCOUNT = 1.5  # a job may rightly wait a while, as for another worker's precompiled header
 JOB_MEMORY_BYTES = 6 << 30
 # torch leaks a little with each compilation, so a worker is replaced once it has grown this much.
 GROWTH_BYTES = 400 << 20
@@ -166,14 +164,16 @@ class LocalPool:
             raise
 
     def _await(self, worker: _Worker, seconds: float) -> None:
-        started, cpu_at_start = time.monotonic(), None
+        """A job is charged for its CPU time and for sleeping, but not for waiting its turn on a loaded machine."""
+        asleep, cpu_at_start = 0.0, None
         while not worker.connection.poll(POLL_SECONDS):
             if self._stopped.is_set():
                 raise Stopped
-            cpu = sum(worker.process.cpu_times()[:4])
+            cpu, sleeping = _activity(worker.process)
             cpu_at_start = cpu if cpu_at_start is None else cpu_at_start
-            if cpu - cpu_at_start > seconds or time.monotonic() - started > seconds * WALL_FACTOR:
-                raise WorkerLost(f"it did not end within its limit of {seconds:.0f} CPU seconds", timed_out=True)
+            asleep += POLL_SECONDS * sleeping
+            if cpu - cpu_at_start + asleep / SLEEP_DISCOUNT > seconds:
+                raise WorkerLost(f"it did not end within its limit of {seconds:.0f} seconds", timed_out=True)
             if _resident(worker) > worker.resident + JOB_MEMORY_BYTES:
                 raise WorkerLost(f"it used more than {JOB_MEMORY_BYTES >> 30} GiB of memory", timed_out=False)
 
@@ -214,6 +214,15 @@ class LocalPool:
             ending = self._channel.recv()
         worker.connection.close()
         return ending
+
+
+def _activity(process: psutil.Process) -> tuple[float, bool]:
+    """The CPU time of a worker and the compilers that it has started, and whether all of them sleep."""
+    cpu, sleeping = sum(process.cpu_times()[:4]), process.status() == psutil.STATUS_SLEEPING
+    for child in process.children(recursive=True) if sleeping else ():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            cpu, sleeping = cpu + sum(child.cpu_times()[:4]), sleeping and child.status() == psutil.STATUS_SLEEPING
+    return cpu, sleeping
 
 
 def _resident(worker: _Worker) -> int:

@@ -9,7 +9,11 @@ import torch
 sys.path.insert(0, {str(PLANTED.parent)!r})
 from planted import relu_as_abs
 
-model = torch.nn.Sequential(torch.nn.Linear(12, 20), torch.nn.ReLU(), torch.nn.Linear(20, 7), torch.nn.Tanh())
+class Model(torch.nn.Sequential):
+    def forward(self, x):
+        return super().forward(x).tanh()
+
+model = Model(torch.nn.Linear(12, 20), torch.nn.ReLU(), torch.nn.Linear(20, 7))
 model.compile(options={{"post_grad_custom_pre_pass": relu_as_abs}})
 with torch.no_grad():
     model(torch.randn(9, 12))

@@ -137,6 +137,13 @@ def test_the_rounding_of_a_mean_is_no_alarm():
     assert not compare(lambda x: F.layer_norm(x, (2,)), by_hand, maker((20_000, 2))).failed
 
 
+def test_eager_layer_norm_agrees_with_float64_even_where_all_cancels():
+    for width in (1, 2):
+        make = maker((5000, width), (width,), grad=True)
+        verdict = compare_with_float64(lambda x, w: F.layer_norm(x, w.shape, w), make, gradients=True)
+        assert verdict.status is Status.PASSED
+
+
 def test_the_package_stands_alone():
     code = "import oracles, sys; oracles.compare; sys.exit(any(m.startswith('fuzzer') for m in sys.modules))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

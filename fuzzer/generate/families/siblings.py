@@ -132,3 +132,19 @@ def layer_norm_siblings(b: Builder) -> list[Value]:
         results.append(b.op("F.layer_norm", (x, normalized, *args), kwargs, like=x))
         _after(b, group, i, x)
     return consumers.consume_group(b, results)
+
+
+@recipe("siblings", "unbind_stack_aten_pass", "unbind_stack_pass", weight=0.9)
+def layered_siblings(b: Builder) -> list[Value]:
+    """Two groups in a row. One batch fusion unbinds what the next one stacks, and a later pass cancels the two."""
+    names = b.detail.shuffled(("relu", "tanh", "sigmoid"))[:2]
+    if b.aim:
+        b.also += [f"batch_{'aten_' * ('aten' in b.aim)}{name}" for name in names]
+    group = draw_group(b, {"permuted": 1, "used twice": 1, "dropped": 1})
+    x = operands.subject(b, 2)
+    members = [x, *(operands.tensor(b, x.shape) for _ in range(group.width - 1))]
+    members = [b.op(_UNARY[names[0]][0], (member,), like=member) for member in members]
+    if group.quirk in ("used twice", "dropped"):
+        b.give(members.pop() if group.quirk == "dropped" else b.detail.pick(members))
+    members = b.detail.shuffled(members) if group.quirk == "permuted" else members
+    return consumers.consume_group(b, [b.op(_UNARY[names[1]][0], (member,), like=member) for member in members])

@@ -10,6 +10,8 @@ _DEFAULT_THRESHOLD = 10  # several passes wait for this many pieces, unless `thr
 
 
 def _count(b: Builder) -> int:
+    if b.odd(0.04):  # on both sides of the widths at which a pass may start another group
+        return b.detail.pick((8, 16, 32)) + b.detail.pick((1, 0, 1, -1))
     if b.detail.chance(0.15):
         return b.detail.integer(_DEFAULT_THRESHOLD, _DEFAULT_THRESHOLD + 4)
     b.options["threshold_to_cat"] = 2
@@ -38,7 +40,7 @@ def _split(b: Builder, even: bool, size: int | None = None, count: int | None = 
 
 def _chosen(b: Builder, pieces: Sequence[Value]) -> list[Value]:
     """All pieces in order, or a near miss: a run, a subset, another order, a repeat."""
-    style = b.form.weighted({"all": 6, "run": 4, "subset": 1, "permuted": 1, "reversed": 0.4, "repeated": 0.7})
+    style = b.form.weighted({"all": 8, "run": 4, "subset": 1, "permuted": 1, "reversed": 0.4, "repeated": 0.7})
     if style == "run":
         start = b.detail.integer(0, (len(pieces) - 1) // 2)
         return list(pieces[start : b.detail.integer(min(start + 2, len(pieces)) - b.odd(0.15), len(pieces)) or 1]) or [
@@ -114,7 +116,7 @@ def split_into_one(b: Builder) -> list[Value]:
     return consumers.consume(b, pieces[0])
 
 
-@recipe("split_cat", "split_cat_pass", "unbind_stack_pass", weight=1)
+@recipe("split_cat", "split_cat_pass", "unbind_stack_pass", weight=0.7)
 def split_then_squeeze(b: Builder) -> list[Value]:
     x, pieces, dim = _split(b, even=True, size=1)
     squeezed = []
@@ -131,7 +133,7 @@ def split_then_squeeze(b: Builder) -> list[Value]:
 
 @recipe(
     "split_cat", "unbind_stack_pass", "unbind_cat_to_view_pass", "unbind_stack_to_slices_pass",
-    "unbind_stack_aten_pass", "select_cat_aten_pass", weight=4.5,
+    "select_cat_aten_pass", weight=3.6,
 )  # fmt: skip
 def unbind_then_join(b: Builder) -> list[Value]:
     stack = b.form.chance(0.1 if "_cat_" in b.aim else 0.85)
@@ -231,6 +233,6 @@ def einsum_with_bias(b: Builder) -> list[Value]:
     shape = tuple(sizes[letter] for letter in result)
     y = b.op("torch.einsum", (f"{left},{right}->{result}", x, weight), like=x, shape=shape, contiguous=False)
     bias = operands.tensor(b, operands.broadcastable(b, shape) if b.odd(0.3) else shape[1:], weight=True)
-    return consumers.consume(
-        b, spelling.binary(b, "add", *((bias, y) if b.odd(0.2) else (y, bias)), spelling.scaling(b))
-    )
+    if b.odd(0.2):
+        return consumers.consume(b, spelling.binary(b, "add", bias, y, spelling.scaling(b)))
+    return consumers.consume(b, b.op("operator.add", (y, bias), like=y))
