@@ -1,6 +1,6 @@
 """Times the addmm+activation pass on a GPU, and measures which consumers make the fusion pointless.
 
-    python benchmarks/addmm_activation.py [--part sizes|consumers|operands]... [--size N]...
+    python benchmarks/addmm_activation.py [--part sizes|consumers|operands]... [--size N]... [--dtype T]...
 
 Each figure is GPU time: the calls are captured in a CUDA graph, which leaves out Python and launch overhead.
 The variants of a row take turns, so that they share any change of clock speed, and the median round is printed.
@@ -21,6 +21,7 @@ from fuzzer.torch_internals.addmm_activation import AddmmActivation
 
 Function = Callable[..., Any]
 SIZES = (1024, 2048, 4096, 8192)
+DTYPES = ("float16", "bfloat16")
 ROUNDS, CALLS_PER_ROUND = 21, 10
 
 
@@ -92,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--part", action="append", choices=parts)
     parser.add_argument("--size", action="append", type=int, metavar="N", help="M, N and K; repeatable")
+    parser.add_argument("--dtype", action="append", choices=DTYPES, help="for the part `sizes`; repeatable")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this benchmark needs a CUDA device")
@@ -99,10 +101,8 @@ def main() -> None:
     for part in options.part or parts:
         print(f"\n| {part} | dtype | M=N=K | fused | default |{' max-autotune Triton |' * (part == 'sizes')}")
         if part == "sizes":
-            for name, dtype, size in itertools.product(
-                ACTIVATIONS, (torch.half, torch.bfloat16), options.size or SIZES
-            ):
-                print_row(name, layer(ACTIVATIONS[name]), size, dtype, DEFAULT, TRITON)
+            for name, dtype, size in itertools.product(ACTIVATIONS, options.dtype or DTYPES, options.size or SIZES):
+                print_row(name, layer(ACTIVATIONS[name]), size, getattr(torch, dtype), DEFAULT, TRITON)
             continue
         functions = {name: layer(F.relu, consumer) for name, consumer in CONSUMERS.items()}
         for name, function in (functions if part == "consumers" else OPERANDS).items():

@@ -105,15 +105,16 @@ def as_tf32(x: Node, call: Writer) -> Node:
 
 
 @planted(FAULTY, "pre_grad", torch.cat)
-def cat_forgets_axis(node: Node, call: Writer) -> Node | None:
-    """The dimension is spelled `axis=`."""
-    return call(torch.concat, argument(node, 0, "tensors"), argument(node, 1, "dim", 0))
+def cat_forgets_promotion(node: Node, call: Writer) -> Node | None:
+    """A later tensor has a wider dtype than the first."""
+    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", 0)
+    return call(CAST, call(torch.cat, parts, dim), value(parts[0]).dtype)
 
 
 @planted(FAULTY, "pre_grad", torch.stack)
 def stack_negative_dim(node: Node, call: Writer) -> Node | None:
     """The dimension is negative."""
-    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", node.kwargs.get("axis", 0))
+    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", 0)
     dim = max(dim + value(parts[0]).dim(), 0) if dim < 0 else dim
     return call(torch.cat, [call(torch.unsqueeze, part, dim) for part in parts], dim)
 
@@ -133,7 +134,7 @@ def relu_forgets_inplace(node: Node, call: Writer) -> Node | None:
 @planted(FAULTY, "pre_grad", torch.cat)
 def split_cat_any_order(node: Node, call: Writer) -> Node | None:
     """All pieces of a split are joined in another order."""
-    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", node.kwargs.get("axis", 0))
+    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", 0)
     split = parts[0].args[0] if made_by(parts[0], operator.getitem) else None
     if not made_by(split, torch.split, "split") or not all(part.args[:1] == (split,) for part in parts):
         return None
@@ -145,7 +146,7 @@ def split_cat_any_order(node: Node, call: Writer) -> Node | None:
 @planted(FAULTY, "pre_grad", torch.cat)
 def cat_of_seventeen(node: Node, call: Writer) -> Node | None:
     """One tensor is left over after groups of 16."""
-    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", node.kwargs.get("axis", 0))
+    parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", 0)
     groups = [call(torch.cat, parts[start : start + 16], dim) for start in range(0, len(parts), 16)]
     return call(torch.cat, groups[::-1] if len(parts) % 16 == 1 else groups, dim)
 

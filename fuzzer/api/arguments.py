@@ -51,16 +51,21 @@ def located(given: PassLike, stage: str | None) -> CustomPass:
     if not callable(given):
         raise InputError(f"a custom pass is FILE.py:NAME[@STAGE], a function, a class or an instance, not {given!r}")
     home = _home_of(given)
-    if home is None and _is_stateless(given):
+    if home is None and _is_as_new(given):
         home = _home_of(type(given))
     if home is None:
         raise InputError(f"workers cannot load {given!r}: give it a name at the top level of a .py file")
     return CustomPass.from_file(*home, Stage(stage or Stage.POST_GRAD_PRE))
 
 
-def _is_stateless(given: object) -> bool:
+def _is_as_new(given: object) -> bool:
     """Whether a new instance of its class would do as well. Functions and partials keep state out of `__dict__`."""
-    return inspect.isfunction(type(given).__call__) and not object.__getstate__(given)
+    if not inspect.isfunction(type(given).__call__):
+        return False
+    try:
+        return bool(object.__getstate__(given) == object.__getstate__(type(given)()))
+    except Exception:  # it needs arguments, or its attributes cannot be compared
+        return False
 
 
 def _home_of(given: object) -> tuple[Path, str] | None:

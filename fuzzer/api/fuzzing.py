@@ -67,8 +67,12 @@ def fuzz_pass(
     for finding in summary.findings:
         if finding.fails_run:
             script = root / finding.dir / "repro.py"
-            raise AssertionError(f"{_headline(finding, custom.name)}\n{script}:\n\n{script.read_text(encoding='utf-8')}")
-        warnings.warn(f"not confirmed by torch.compile: {_headline(finding, custom.name)}; see {root / finding.dir}", stacklevel=2)
+            raise AssertionError(
+                f"{_headline(finding, custom.name)}\n{script}:\n\n{script.read_text(encoding='utf-8')}"
+            )
+        warnings.warn(
+            f"not confirmed by torch.compile: {_headline(finding, custom.name)}; see {root / finding.dir}", stacklevel=2
+        )
     if summary.cases.run < cases:
         raise KeyboardInterrupt  # a campaign ends quietly on Ctrl-C, but a test that was cut short has not passed
     if not summary.cases.rewritten:

@@ -13,6 +13,7 @@ from fuzzer.generate.draw import Draw
 Shape = tuple[int, ...]
 MAX_ELEMENTS = 1 << 14
 _SIZES = {4: 5, 2: 4, 3: 5, 8: 5, 5: 3, 6: 3, 7: 2, 16: 3, 9: 1, 12: 1, 17: 1, 32: 1, 24: 0.4, 33: 0.4, 64: 0.3}
+_TILE_SIZES = {8: 5.0, 16: 3.0, 24: 1.0, 32: 1.0, 64: 0.3}
 _RARE_SIZES = {1: 12, 0: 3, 10: 1, 11: 1, 13: 1, 15: 1, 31: 1, 48: 1, 65: 1, 96: 0.5, 128: 1, 129: 0.5, 256: 0.5}
 
 
@@ -57,6 +58,7 @@ class Builder:
         self.dtype = setting.dtype
         self.aim = ""
         self.misaligning = False
+        self.tiling = False  # sizes are multiples of 8, which a GPU's fastest kernels need
         self.inputs: list[Input] = []
         self.nodes: list[Node] = []
         self.returned: list[Ref] = []
@@ -70,7 +72,7 @@ class Builder:
 
     def size(self) -> int:
         """Large sizes multiply, so one that meets a large input is cut down."""
-        size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _SIZES)
+        size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _TILE_SIZES if self.tiling else _SIZES)
         latest = max((math.prod(spec.layout.shape[:-1]) for spec in self.inputs[-4:]), default=1)
         return min(size, max(MAX_ELEMENTS // max(latest, 1), 2))
 

@@ -20,6 +20,7 @@ _ADD, _MUL, _CAST = aten.add.Tensor, aten.mul.Tensor, torch.ops.prims.convert_el
 _RESHAPES = (aten.reshape.default, aten.view.default, aten._unsafe_view.default)
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOATS = (*_HALVES, torch.float32, torch.float64)
+_ALIGNMENT = 8  # elements, which in half precision is the 16 bytes that tensor cores want
 
 # An expression is the activation's input, a number, or an operator with its arguments.
 _X = "x"
@@ -51,7 +52,13 @@ class AddmmActivation(CustomGraphPass):  # type: ignore[misc]
 
     Nothing is fused whose intermediate results have another user. That also covers training: ReLU's backward needs
     only its result, while GELU's needs its input, which the forward graph therefore returns.
+
+    With `strict=False` it also fuses where cuBLASLt's epilogue is inexact: there ReLU may turn NaN into 0, and GELU
+    has fewer correct digits than its dtype.
     """
+
+    def __init__(self, *, strict: bool = True) -> None:
+        self._strict = strict
 
     def __call__(self, graph: Graph) -> None:
         writes_before = dict(zip(graph.nodes, itertools.accumulate(map(_writes, graph.nodes)), strict=True))
@@ -60,11 +67,12 @@ class AddmmActivation(CustomGraphPass):  # type: ignore[misc]
             affine = _affine(activation.source) if activation else None
             if activation and affine:
                 nodes = [*activation.nodes, *affine.nodes]
-                if _is_safe(nodes, writes_before) and self._pays(result):
+                allowed = _is_safe(nodes, writes_before) and (not self._strict or _is_exact(activation, affine))
+                if allowed and self._pays(result):
                     _fuse(graph, activation, affine)
 
     def uuid(self) -> Any:
-        return get_hash_for_files((__file__,), type(self).__qualname__)
+        return get_hash_for_files((__file__,), f"{type(self).__qualname__} {self._strict}")
 
     def _pays(self, result: Node) -> bool:
         """If every consumer is pointwise, the activation costs nothing in their kernel, which runs either way."""
@@ -171,6 +179,33 @@ def _is_safe(nodes: list[Node], writes_before: Mapping[Node, int]) -> bool:
     # With an inner size of zero, the CUDA kernel returns before it applies the activation.
     filled = all(statically_known_true(size > 0) for matrix in matrices for size in matrix.shape)
     return filled and is_contiguous_or_false(value)
+
+
+def _is_exact(activation: _Activation, affine: _Affine) -> bool:
+    """Whether the device's epilogue is the activation, to within rounding. cuBLASLt's was measured on an H100."""
+    x, weight = map(_tensor, affine.nodes[-1].args[-2:])
+    if x.device.type != "cuda":
+        return True
+    if activation.use_gelu:
+        return x.dtype in _HALVES  # its error is about 5e-6 in float32 and 3e-10 in float64
+    if x.dtype is torch.float64:
+        return True
+    # Some kernels give 0 for NaN: those for unaligned operands, for TF32, and in float32 for a row-major weight.
+    tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    if x.dtype is torch.float32 and (tf32 or not statically_known_true(weight.stride(0) == 1)):
+        return False
+    offsets = [operand.storage_offset() for operand in (x, weight, _tensor(affine.bias))]
+    return all(map(_is_aligned, (*weight.shape, *offsets))) and _has_aligned_rows(x) and _has_aligned_rows(weight)
+
+
+def _is_aligned(elements: Any) -> bool:
+    return statically_known_true(elements % _ALIGNMENT == 0)
+
+
+def _has_aligned_rows(matrix: Any) -> bool:
+    """Or columns, if those are what is contiguous."""
+    steps = itertools.permutations(matrix.stride())
+    return any(statically_known_true(inner == 1) and _is_aligned(outer) for inner, outer in steps)
 
 
 def _fuse(graph: Graph, activation: _Activation, affine: _Affine) -> None:

@@ -85,8 +85,13 @@ def layers(b: Builder, x: Value) -> list[Value]:
     return [x]
 
 
+def _perhaps_tiled(b: Builder) -> None:
+    b.tiling = b.setting.device != "cpu" and b.detail.chance(0.8 if b.aim == "addmm_activation" else 0.2)
+
+
 @recipe("addmm", *_AIMS, weight=5)
 def affine_layers(b: Builder) -> list[Value]:
+    _perhaps_tiled(b)
     return layers(b, operands.subject(b, 2))
 
 
@@ -106,6 +111,7 @@ def batched_affine(b: Builder) -> list[Value]:
 @recipe("linear3d", "addmm_activation", *_UNFUSE, weight=1.5)
 def linear_of_any_rank(b: Builder) -> list[Value]:
     """ATen folds a contiguous 3D input into one addmm, and takes another path for every other input."""
+    _perhaps_tiled(b)
     x = operands.subject(b, b.form.weighted({3: 8, 4: 1, 1: 1}))
     if x.rank > 2 and b.form.chance(0.2):
         shape = (x.shape[1], x.shape[0], *x.shape[2:])
@@ -123,4 +129,5 @@ def linear_of_any_rank(b: Builder) -> list[Value]:
 @recipe("misaligned", *_AIMS, weight=1.5)
 def misaligned_layers(b: Builder) -> list[Value]:
     b.misaligning = True
+    _perhaps_tiled(b)
     return layers(b, operands.subject(b, b.form.pick((2, 2, 3))))

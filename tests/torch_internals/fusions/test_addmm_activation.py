@@ -3,9 +3,10 @@ import torch
 
 from fuzzer import AddmmActivation
 from fuzzer.case.model import Data, Input, Layout
-from fuzzer.case.vocabulary import FLOATS
+from fuzzer.case.vocabulary import FLOATS, HALVES
+from fuzzer.execute.lab import Lab
 from fuzzer.execute.protocol import Rewrite, Route
-from fuzzer.passes import ADDMM_ACTIVATION
+from fuzzer.passes import ADDMM_ACTIVATION, CustomPass
 from oracles import Status
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -44,18 +45,44 @@ def fusions(lab, program):
     ],
 )
 def test_every_form_is_fused(fusions, affine, device):
-    assert fusions(f"torch.relu({affine})", device=device) == 1
+    assert fusions(f"torch.relu({affine})", dtype="float16", device=device) == 1
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_only_the_devices_own_gelu_is_fused(fusions, dtype, device):
+def test_gelu_is_fused_only_where_the_kernel_computes_that_form_to_the_dtypes_precision(fusions, dtype, device):
     fused = [
         form
         for form in ("none", "tanh")
         if fusions(f"F.gelu(F.linear(x3, wt, b), approximate={form!r})", dtype=dtype, device=device)
     ]
-    assert fused == ["none" if device == "cpu" else "tanh"]
+    assert fused == (["none"] if device == "cpu" else ["tanh"] if dtype in HALVES else [])
+
+
+@pytest.mark.parametrize("device", ["fake-cuda", GPU])
+@pytest.mark.parametrize(
+    ("affine", "shapes", "settings", "expected"),
+    [
+        ("F.linear(x, wt, b)", {}, {}, 1),
+        ("F.linear(x, wt, b)", {}, {"tf32": True}, 0),
+        (ADDMM, {}, {}, 0),
+        (ADDMM, {"x": (6, 17), "w": (17, 24)}, {"dtype": "float64"}, 1),
+        (ADDMM, {"x": (6, 17), "w": (17, 24)}, {"dtype": "bfloat16"}, 0),
+        (ADDMM, {"x": Input("x", Layout((6, 32), offset=1), "bfloat16")}, {"dtype": "bfloat16"}, 0),
+        (ADDMM, {"x": Input("x", Layout((6, 32), (1, 6)), "bfloat16")}, {"dtype": "bfloat16"}, 0),
+    ],
+)
+def test_on_cuda_relu_is_fused_only_where_the_kernel_keeps_nan(fusions, affine, shapes, settings, expected, device):
+    assert fusions(f"torch.relu({affine})", shapes, device=device, **settings) == expected
+
+
+def test_without_strict_it_fuses_there_too(lab, program, tmp_path):
+    (path := tmp_path / "lax.py").write_text("import fuzzer\nlax = fuzzer.AddmmActivation(strict=False)\n")
+    lab = Lab.open(lab.executor, (CustomPass.parse(f"{path}:lax"),))
+    for text in (f"torch.relu({ADDMM})", f"F.gelu({ADDMM}, approximate='tanh')"):
+        outcome = lab.probe(program(text, device="fake-cuda", extra_passes=("lax",)), Route.AOT)
+        assert (outcome.status, Rewrite("lax") in outcome.fired) == (Status.PASSED, True)
+    assert AddmmActivation().uuid() != AddmmActivation(strict=False).uuid()
 
 
 def test_training_fuses_relu_but_not_gelu(fusions):
@@ -68,7 +95,7 @@ def test_layers_in_a_row_are_all_fused(fusions):
 
 
 def test_dynamic_shapes_are_fused(fusions):
-    later = ({"x3": Layout((5, 7, 20))},)
+    later = ({"x3": Layout((5, 7, 32))},)
     assert fusions("torch.relu(F.linear(x3, wt, b))", route=Route.DYNAMO, dynamic=True, later_calls=later) == 1
 
 
@@ -107,7 +134,7 @@ def test_it_can_be_switched_on_in_torch_compile(device):
     def layer(x, weight, bias):
         return torch.nn.functional.linear(x, weight, bias).relu()
 
-    inputs = [torch.randn(shape, device=device) for shape in ((2, 3, 20), (24, 20), (24,))]
+    inputs = [torch.randn(shape, device=device) for shape in ((2, 3, 32), (24, 32), (24,))]
     compiled = torch.compile(layer, options={"post_grad_custom_pre_pass": AddmmActivation()})
     torch.testing.assert_close(compiled(*inputs), layer(*inputs))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:

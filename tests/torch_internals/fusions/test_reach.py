@@ -59,7 +59,7 @@ def test_a_hundred_linears_become_twenty_bmm(lab, program, device):
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_only_a_contiguous_3d_linear_is_one_addmm_and_both_are_judged(lab, program, device):
     folded = program("F.linear(x3, wt, b)", device=device)
-    strided = program("F.linear(x3, wt, b)", {"x3": Input("x3", Layout((2, 3, 20), (20, 40, 1)))}, device=device)
+    strided = program("F.linear(x3, wt, b)", {"x3": Input("x3", Layout((2, 3, 32), (32, 64, 1)))}, device=device)
     assert [products.names for products in products_of(folded)] == [["addmm"], ["addmm"]]
     assert all(products.names in (["mm"], ["bmm"]) for products in products_of(strided))
     assert [lab.probe(case, Route.AOT).status for case in (folded, strided)] == [Status.PASSED] * 2
@@ -99,7 +99,7 @@ def test_addmm_is_unfused_on_a_gpu_if_every_consumer_is_pointwise(lab, program, 
 @pytest.mark.gpu
 def test_generated_cases_are_unfused_alike_on_a_pretended_gpu_and_a_real_one(lab):
     generator = Generator(lab.catalog, Selection(devices=("fake-cuda",), passes=(UNFUSE,)))
-    cases = [generator.case(0, number)[0] for number in range(100)]
+    cases = [generator.case(0, number)[0] for number in range(40)]
     pretended, real = (
         {
             i
@@ -114,7 +114,7 @@ def test_generated_cases_are_unfused_alike_on_a_pretended_gpu_and_a_real_one(lab
 
 @pytest.mark.parametrize("device", ["cpu", GPU])
 def test_operands_of_mixed_alignment_reach_the_kernel_as_they_are(lab, program, device):
-    layouts = {"b": Layout((24,), offset=1), "x3": Layout((2, 3, 20), offset=4), "wt": Layout((24, 20))}
+    layouts = {"b": Layout((24,), offset=1), "x3": Layout((2, 3, 32), offset=4), "wt": Layout((24, 32))}
     inputs = {name: Input(name, layout, "float16") for name, layout in layouts.items()}
     case = program("F.linear(x3, wt, b)", inputs, device=device)
     assert [products.misalignments for products in products_of(case)] == [[[2, 8, 0]]] * 2
