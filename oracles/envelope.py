@@ -173,7 +173,7 @@ def _centred_size(step: Step, args: list[Any], results: list[Tensor]) -> Tensor:
         subtracted, scale = results[1:3]
     if scale is None or not scale.numel():  # batch normalization with running statistics subtracts an operand
         return torch.zeros(())
-    size = (subtracted * scale).abs().nan_to_num(0.0, 0.0)
+    size: Tensor = (subtracted * scale).abs().nan_to_num(0.0, 0.0)
     if named.get("weight") is not None:
         size = size * named["weight"].abs().nan_to_num(0.0, 0.0).max()
     return size if size.dim() == results[0].dim() and "layer" in step.op.__name__ else size.max()

@@ -22,7 +22,7 @@ class Suspect:
 
 
 class Backlog:
-    """Not thread-safe. Sorts that have had the least attention go first, so one common fault cannot crowd out the rest."""
+    """Not thread-safe. Sorts with the least attention so far go first, so no common fault crowds out the rest."""
 
     def __init__(self, bounded: bool) -> None:
         self._bounded = bounded

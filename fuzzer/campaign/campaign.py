@@ -36,7 +36,7 @@ from oracles import Status
 TRIAGE_SHARE, LEAN_TRIAGE_SHARE, RECHECK_SHARE, COMPILE_SHARE = 0.55, 0.3, 0.15, 0.1
 SCALE_SHARE, SCALE_NEEDS_SECONDS = 0.04, 150.0
 RELATIVES_SHARE, CUSTOM_RELATIVES_SHARE = 0.15, 0.65
-SHRINK_SECONDS = 60.0
+SHRINK_SECONDS, TYPICAL_TRIAGE_SECONDS = 60.0, 3.0
 # Near the end there is no time to shrink and confirm another finding.
 CLOSING_SECONDS, CLOSING_SHARE = 12.0, 0.08
 COUNTING_SECONDS = 4.0
@@ -184,8 +184,9 @@ class Campaign:
         return self._plan.cases is None or self._position < self._plan.cases
 
     def _triage_task(self, left: float) -> Task | None:
-        share = self._time.share(Work.TRIAGE) if self._is_searching() else 0.0
         empty_handed = not any(finding.fails_run for finding in list(self._desk.ledger.findings.values()))
+        urgent = not self._is_searching() or (empty_handed and left < 3 * self._closing)
+        share = 0.0 if urgent else self._time.share(Work.TRIAGE, TYPICAL_TRIAGE_SECONDS)
         over_share = share >= (TRIAGE_SHARE if self._plan.minimize else LEAN_TRIAGE_SHARE)
         if over_share or (left <= self._closing and not empty_handed):
             return None
@@ -196,7 +197,7 @@ class Campaign:
         return Work.TRIAGE, functools.partial(self._desk.investigate, suspect, effort)
 
     def _sampling_task(self, left: float) -> Task | None:
-        if self._sample.waiting and left > self._closing and self._time.share(Work.COMPILE) < COMPILE_SHARE:
+        if self._sample.waiting and left > self._closing and self._time.share(Work.COMPILE, 1.0) < COMPILE_SHARE:
             return Work.COMPILE, functools.partial(self._compile, *self._sample.waiting.popleft())
         selection = self._search.selection
         narrowed = self._search.level or selection.families or selection.passes or self._plan.cases is not None

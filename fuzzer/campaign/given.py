@@ -19,10 +19,12 @@ from fuzzer.case.vocabulary import FAKE_CUDA, OPTION_GROUPS
 from fuzzer.corpus import entries
 from fuzzer.errors import InputError, unknown
 from fuzzer.execute.lab import Lab
-from fuzzer.execute.protocol import COMPILE_SECONDS, Outcome, Route, least_route
+from fuzzer.execute.protocol import COMPILE_SECONDS, Outcome, Route, screening_route
 from fuzzer.report.repro import CANNOT_TELL
 from fuzzer.triage.duplicates import Failing
 from fuzzer.workers.messages import WorkerLost
+
+SLOW_TO_COMPILE_NODES = 150
 
 
 @dataclass(frozen=True)
@@ -94,9 +96,14 @@ def _check_passes(lab: Lab, case: Case, path: Path) -> None:
         raise InputError(f"{path}: {unknown('config', key, lab.catalog.settings)} (torch {lab.catalog.torch})")
 
 
-def judge_given(lab: Lab, case: Case) -> Failing:
+def judge_given(lab: Lab, case: Case, to_shrink: bool) -> Failing:
     """With plain torch.compile where the device is real. Custom passes have their graphs checked as well."""
-    passes_route = max(least_route(case), Route.DYNAMO)
+    passes_route = Route.DYNAMO
+    if to_shrink and len(case.nodes) > SLOW_TO_COMPILE_NODES:
+        # Compiling it could take minutes, and what it shrinks to is confirmed in any case.
+        cheap = screening_route(case, lab.catalog)
+        if (screened := lab.probe(case, cheap)).failure and screened.fired:
+            return Failing(case, screened, cheap)
     if case.device == FAKE_CUDA:
         return Failing(case, lab.probe(case, passes_route), passes_route)
     outcome = lab.probe(case, Route.COMPILE)

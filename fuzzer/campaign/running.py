@@ -1,7 +1,6 @@
 """Runs a campaign in a folder, from its stored state to its summary."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
@@ -71,10 +70,8 @@ def _claim(store: Store, search: Search, torch: str) -> None:
     """A resumed run must make the same cases on the same torch, or its counts would mean nothing."""
     if (before := store.fact("torch", str)) not in (None, torch):
         raise InputError(f"cannot resume: the run was made with torch {before}, and this is {torch}")
-    if (stored := stored_search(store)) not in (None, search):
-        old, new = (
-            {**dataclasses.asdict(s), **dataclasses.asdict(s.selection), "selection": None} for s in (stored, search)
-        )  # type: ignore[arg-type, union-attr]
+    if (stored := stored_search(store)) and stored != search:
+        old, new = ({**vars(s), **vars(s.selection), "selection": None} for s in (stored, search))
         changes = ", ".join(f"{key} was {msgspec.to_builtins(old[key])}" for key in old if old[key] != new[key])
         raise InputError(f"cannot resume with other settings: {changes}")
     store.set_fact("torch", torch)

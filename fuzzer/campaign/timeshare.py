@@ -34,8 +34,10 @@ class Timeshare:
     def is_doing(self, work: Work) -> bool:
         return any(running is work for running, _ in self._running.values())
 
-    def share(self, work: Work) -> float:
+    def share(self, work: Work, more_seconds: float = 0.0) -> float:
+        """The part of all time that went to `work`, if it were given `more_seconds` now."""
         spent = self._spent.copy()
+        spent[work] += more_seconds
         for running, since in self._running.values():
             spent[running] += time.monotonic() - since
         return spent[work] / (sum(spent.values()) or 1) if self._limited else 0.0

@@ -109,7 +109,7 @@ class Converter:
             op, args = f"attribute.{args[1]}", args[:1]
         if op is None:
             raise InputError(
-                f"it calls {getattr(node.target, '__module__', None) or 'the operator'}.{name}, which is not a plain tensor operator"
+                f"it calls {getattr(node.target, '__module__', '')}.{name}, which is not a plain tensor operator"
             )
         operators.resolve(op)
         source = args[0] if args and isinstance(args[0], fx.Node) else None
@@ -149,7 +149,7 @@ def _attribute(module: fx.GraphModule, node: fx.Node) -> Any:
 
 
 def _data(tensor: torch.Tensor, size: int) -> Data:
-    """The storage's bytes. `poison` changes nothing here, but carries a NaN over to the recipe that may replace them."""
+    """The storage's bytes. `poison` only carries a NaN over to the recipe that may replace them."""
     flat = tensor.detach().as_strided((size,), (1,), 0).cpu().contiguous()
     poison = None
     if flat.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):

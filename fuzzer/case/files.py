@@ -86,7 +86,7 @@ def _canonical_constant(arg: Arg) -> Arg:
 
 def _check_graph(case: Case) -> None:
     defined: set[str] = set()
-    for item in (*case.inputs, *case.nodes):
+    for item in case.definitions():
         if isinstance(item, Node):
             _check_node(item, defined)
         if item.name in defined:

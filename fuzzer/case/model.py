@@ -140,6 +140,9 @@ class Case(Record, frozen=True):
     tf32: bool = False
     seed: int = 0
 
+    def definitions(self) -> tuple[Input | Node, ...]:
+        return (*self.inputs, *self.nodes)
+
     def inputs_of_call(self, call: int) -> tuple[Input, ...]:
         """The inputs of call number `call`, where 0 is the first."""
         if call == 0:

@@ -32,7 +32,7 @@ _NAMESPACES = {
 
 
 @functools.cache
-def _table() -> dict[str, Callable[..., Any]]:
+def _table() -> dict[str, Callable[..., Any] | None]:
     schemas = [schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("aten::")]
     computing = {s.name[6:] for s in schemas if any("Tensor" in str(result.type) for result in s.returns)} - _FORBIDDEN
     table: dict[str, Any] = {f"operator.{name}": getattr(operator, name) for name in _PYTHON}

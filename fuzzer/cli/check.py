@@ -117,7 +117,7 @@ def _judge_all(
             status.show(lambda: f"shrinking: {len(case.nodes)} operators, {len(case.inputs)} inputs")
 
         for item in cases:
-            failing = given.judge_given(lab, item.case)
+            failing = given.judge_given(lab, item.case, ledger.policy.shrinks)
             outcome = failing.outcome
             summary.count(visit_of(item.case, outcome, failing.route, lab.catalog, under_test))
             harness.summary = summary

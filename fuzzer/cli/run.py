@@ -96,9 +96,8 @@ def run(
         search = dataclasses.replace(search, selection=dataclasses.replace(selection, devices=devices))
         folders = shared.corpus_folders(no_corpus, corpus)
         plan = Plan(search, limit - SHUTDOWN_SECONDS, cases, max_findings, not no_minimize, folders, guidance)
-        display.console.print(
-            f"torch {harness.lab.catalog.torch} on {', '.join(devices)}; seed {search.seed}; {harness.lab.executor.width} workers"
-        )
+        torch, width = harness.lab.catalog.torch, harness.lab.executor.width
+        display.console.print(f"torch {torch} on {', '.join(devices)}; seed {search.seed}; {width} workers")
         with display.progress() as status:
             summary = run_campaign(harness, plan, started, display.CampaignView(status, started, limit))
     display.print_summary(summary, harness.root)

@@ -77,7 +77,7 @@ def precision_of(case: Case) -> Iterator[None]:
 
 
 def describe_values(case: Case) -> dict[tuple[str, int | None], Value]:
-    everything = replace(case, outputs=tuple(Ref(item.name) for item in (*case.inputs, *case.nodes)))
+    everything = replace(case, outputs=tuple(Ref(item.name) for item in case.definitions()))
     try:
         with torch.set_grad_enabled(case.training):
             results = under_autocast(case, function_of(everything))(*input_maker(case)())

@@ -24,7 +24,7 @@ class ReadPassForm:
 
 @dataclass(frozen=True)
 class RunRepro:
-    """The exit status of a repro script, with the type of what it raised. It runs in the worker, which has torch loaded."""
+    """A repro script's exit status, and the type of what it raised. It runs in the worker, where torch is loaded."""
 
     script: str
     case_file: str

@@ -8,6 +8,7 @@ from fuzzer.generate import operands, spelling
 from fuzzer.generate.builder import Builder, Value
 
 Consumer = Callable[[Builder, Value], Value]
+_BOUNDS: tuple[dict[str, float], ...] = ({"min": 0}, {"min": -1, "max": 1}, {"max": 0.5}, {"min": 0, "max": 6})
 _UNARY = ("torch.neg", "torch.abs", "torch.sin", "torch.cos", "torch.erf", "torch.square", "F.leaky_relu", "F.softplus")
 
 
@@ -46,8 +47,7 @@ def with_tensor(b: Builder, x: Value) -> Value:
 def selecting(b: Builder, x: Value) -> Value:
     name = b.form.pick(("clamp", "maximum", "minimum", "where"))
     if name == "clamp":
-        bounds = b.detail.pick(({"min": 0}, {"min": -1, "max": 1}, {"max": 0.5}, {"min": 0, "max": 6}))
-        return b.op("torch.clamp", (x,), bounds, like=x)
+        return b.op("torch.clamp", (x,), b.detail.pick(_BOUNDS), like=x)
     other = operands.operand(b, x.shape, x.dtype)
     args = (b.op("operator.gt", (other, 0), like=other, dtype="bool"), x, other) if name == "where" else (x, other)
     return b.op(f"torch.{name}", args, like=x, contiguous=x.contiguous and other.contiguous)

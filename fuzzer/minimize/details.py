@@ -77,14 +77,15 @@ def plain_inputs(problem: Problem) -> None:
 
 def plain_calls(problem: Problem) -> None:
     keywords = sorted({key for node in problem.case.nodes for key in node.kwargs})
-    for edit in (
+    simplifications: tuple[Callable[[Node], Node], ...] = (
         *traits.NODE_EDITS.values(),
         *(functools.partial(traits.without_keyword, key) for key in keywords),
         lambda node: replace(node, scopes=()),
         lambda node: replace(node, args=node.args[:-1]) if _may_lose_last(node) else node,
         _plainer_operator,
         lambda node: node.map(_plainer_scalar),
-    ):
+    )
+    for edit in simplifications:
         _edit_nodes(problem, edit)
 
 

@@ -37,7 +37,9 @@ def finding_of(lab: Lab, reduced: Reduced, case: Case, evidence: Evidence) -> Fi
         dir=f"findings/{identity.id}",
         detail=evidence.failure.detail,
         identity=identity,
-        default_config=not ((case.config and (target is None or target.switch or reduced.minimal)) or case.extra_passes),
+        default_config=not (
+            (case.config and (target is None or target.switch or reduced.minimal)) or case.extra_passes
+        ),
         origin=origin_of(reduced.cause),
         minimal=reduced.minimal and case is reduced.case,
     )

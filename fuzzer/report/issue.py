@@ -68,9 +68,8 @@ def issue_text(finding: Finding, case: Case, script: str, evidence: Evidence, ca
         difference, other = evidence.nearest
         text = function_text(other, "cuda" if other.device == FAKE_CUDA else other.device, folded=True)
         lines = [*text.lines, *(f"{name} = {expression}" for name, expression in text.arguments.items())]
-        sections.append(
-            f"## The nearest case that passes\n\nThe same {difference}:\n\n{fenced(_shortened(chr(10).join(lines)), 'python')}"
-        )
+        code = fenced(_shortened("\n".join(lines)), "python")
+        sections.append(f"## The nearest case that passes\n\nThe same {difference}:\n\n{code}")
     elif finding.pass_name:
         sections.append(f"## The nearest case that passes\n\nThe same with `{finding.pass_name}` switched off.")
     return "\n\n".join([*sections, versions_section(catalog, case.device)]) + "\n"

@@ -54,13 +54,17 @@ def load(custom: CustomPass) -> Callable[..., Any]:
     if custom.attribute not in names:
         known = [name for name, value in names.items() if callable(value)]
         raise InputError(f"{custom.path}: {unknown('custom pass', custom.attribute, known)}")
-    found = names[custom.attribute]
+    found: Any = names[custom.attribute]
     try:
-        found = found() if inspect.isclass(found) else found
+        found = _instance_of(found)
         inspect.signature(found).bind(*[None] * (1 + _wants_inference(found)))
     except Exception as error:
         raise InputError(f"{custom.path}: {custom.attribute} cannot be called on a graph: {describe(error)}") from None
     return found  # type: ignore[no-any-return]
+
+
+def _instance_of(found: Any) -> Any:
+    return found() if inspect.isclass(found) else found
 
 
 def load_form(custom: CustomPass) -> tuple[bool, bool]:

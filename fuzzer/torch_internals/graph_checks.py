@@ -54,8 +54,9 @@ def _computed(node: Node, computed: dict[Node, Any]) -> Any:
     if not node.op.startswith("call") or any(value is None for value in values.values()):
         return None
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    mode = detect_fake_mode(list(values.values())) or contextlib.nullcontext()
     # A node that cannot run at all fails the compilation by itself, with a better message.
-    with contextlib.suppress(Exception), torch.no_grad(), detect_fake_mode(list(values.values())):
+    with contextlib.suppress(Exception), torch.no_grad(), mode:
         if isinstance(node.target, str):
             return getattr(args[0], node.target)(*args[1:], **kwargs)
         return node.target(*args, **kwargs)

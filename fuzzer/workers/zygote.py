@@ -56,7 +56,7 @@ def _dying_with_parent(channel: Connection, scratch: Path) -> Iterator[None]:
     done, finish = socket.socketpair()
 
     def watch() -> None:
-        if done not in select.select([channel, done], [], [])[0]:
+        if done.fileno() not in select.select([channel.fileno(), done.fileno()], [], [])[0]:
             shutil.rmtree(scratch, ignore_errors=True)
             os._exit(0)
 

@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from fuzzer.corpus.replay import Result, recorded, replay
 from fuzzer.execute.lab import Lab
@@ -38,6 +39,12 @@ def test_another_kind_of_failure_is_not_the_known_one(planted, entry_of):
     assert trial.result is Result.DIFFERS
     assert recorded(entry, trial, planted.catalog) == entry
     assert replay(planted, entry_of("crashing", kind=Kind.CRASH, route="aot")).result is Result.FAILS
+
+
+@pytest.mark.parametrize(("signature", "result"), [("crashing: reworded", Result.FAILS), ("other: x", Result.DIFFERS)])
+def test_a_crash_must_come_from_the_same_function(planted, entry_of, signature, result):
+    entry = entry_of("crashing", kind=Kind.CRASH, route="aot")
+    assert replay(planted, replace(entry, identity=replace(entry.identity, signature=signature))).result is result
 
 
 def test_the_same_kind_from_another_pass_is_not_the_known_one(planted, entry_of):

@@ -25,9 +25,19 @@ FAULTS = [
     ("stale_metadata", Stage.POST_GRAD_PRE, RELU, Kind.SHAPE),
     ("transposes_relu", Stage.PRE_GRAD, RELU, Kind.STRIDE),
     ("drops_clone", Stage.PRE_GRAD, case_of([X], [call("y", "Tensor.clone", "x")]), Kind.ALIAS),
-    ("drops_update", Stage.PRE_GRAD, case_of([X], [call("y", "torch.relu", "x"), call("u", "Tensor.add_", "x", 1)], ["y"]), Kind.MUTATION),
-    ("detaches_relu", Stage.PRE_GRAD, replace(RELU, inputs=(replace(X, requires_grad=True),), training=True), Kind.GRADIENT),
-]  # fmt: skip
+    (
+        "drops_update",
+        Stage.PRE_GRAD,
+        case_of([X], [call("y", "torch.relu", "x"), call("u", "Tensor.add_", "x", 1)], ["y"]),
+        Kind.MUTATION,
+    ),
+    (
+        "detaches_relu",
+        Stage.PRE_GRAD,
+        replace(RELU, inputs=(replace(X, requires_grad=True),), training=True),
+        Kind.GRADIENT,
+    ),
+]
 
 
 @pytest.mark.parametrize(("name", "stage", "case", "kind"), FAULTS, ids=[fault[0] for fault in FAULTS])

@@ -82,9 +82,9 @@ def test_silent_wrong_results_under_the_default_config_rank_first():
         return Finding(id=name, kind=kind, pass_name="p", device="cpu", nodes=1, dir="", **fields)
 
     ranked = [
-        finding("d", Kind.VALUES, default_config=True),
         finding("c", Kind.CRASH, default_config=True, count=500),
         finding("b", Kind.VALUES),
         finding("a", Kind.VALUES, default_config=True, confirmed=False),
+        finding("d", Kind.VALUES, default_config=True),
     ]
-    assert sorted(reversed(ranked), key=lambda item: item.rank) == ranked
+    assert [item.id for item in sorted(ranked, key=lambda item: item.rank)] == ["d", "c", "b", "a"]

@@ -14,10 +14,13 @@ _UNARY: dict[str, tuple[str, tuple[dict[str, Any], ...]]] = {
     "tanh": ("torch.tanh", ({},)),
     "sigmoid": ("torch.sigmoid", ({},)),
     "detach": ("torch.detach", ({},)),
-    "nan_to_num": ("torch.nan_to_num", ({}, {"nan": 1.0}, {"nan": 0.0, "posinf": 2.0}, {"nan": 0.5, "posinf": 3.0, "neginf": -3.0})),
+    "nan_to_num": (
+        "torch.nan_to_num",
+        ({}, {"nan": 1.0}, {"nan": 0.0, "posinf": 2.0}, {"nan": 0.5, "posinf": 3.0, "neginf": -3.0}),
+    ),
     "clamp": ("torch.clamp", ({"min": -0.5, "max": 0.5}, {"min": 0.0}, {"min": -1, "max": 0.25}, {"max": 0.0})),
     "dropout": ("F.dropout", ({"p": 0.5, "training": False}, {"p": 0.0}, {"p": 1.0}, {"p": 0.1, "training": False})),
-}  # fmt: skip
+}
 
 
 def _sources(b: Builder, group: Group, integers: bool = False) -> list[Value]:
