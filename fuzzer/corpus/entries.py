@@ -108,7 +108,7 @@ def from_document(document: dict[str, Any], path: Path) -> Entry:
 
 def load_all(folders: Iterable[Path]) -> list[Entry]:
     """The entries of all `folders`. Where two have an id, the later folder's counts."""
-    found = {}
+    found: dict[str, Entry] = {}
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder}: no such corpus folder")

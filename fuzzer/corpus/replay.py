@@ -151,8 +151,8 @@ def _judge(lab: Lab, identity: Identity, case: Case, route: Route, outcome: Outc
         if outcome.status is Status.PASSED or refused_at_last:
             return Trial(Result.PASSES, case.device)
         return Trial(Result.CANNOT_TELL, case.device, f"{outcome.status}: {outcome.detail}")
-    # A signature starts with the exception's type. The rest names a function, which releases rename.
-    raised = {signature.split()[0] for signature in (failure.signature, identity.signature) if signature.strip()}
+    # A signature starts with the function that raised. The rest is its line, which any release may reword.
+    raised = {signature.partition(":")[0] for signature in (failure.signature, identity.signature) if signature}
     if failure.kind is not identity.kind or len(raised) > 1:
         return Trial(Result.DIFFERS, case.device, f"{failure.kind}: {failure.detail}")
     if not _is_due_to(lab, identity.pass_name, case, route, failure):

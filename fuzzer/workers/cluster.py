@@ -8,6 +8,7 @@ import contextlib
 import functools
 import importlib.metadata
 import pickle
+import pkgutil
 import re
 import threading
 import time
@@ -161,14 +162,17 @@ class DaskPool:
         return room
 
     def _check_software(self) -> None:
+        """Asks with a function of Python's own first: a worker that cannot unpickle what it is sent shuts down."""
+        workers, own = list(self._usable_workers()), f"{__name__}:GPU_RESOURCE"
         try:
-            self._client.run_on_scheduler(_software)
-            found = self._client.run(_software, workers=list(self._usable_workers()), on_error="return")
+            self._client.run_on_scheduler(pkgutil.resolve_name, own)
+            found = self._client.run(pkgutil.resolve_name, own, workers=workers, on_error="return")
         except ImportError as error:
             raise self._not_installed(error) from None
-        for error in (value for value in found.values() if isinstance(value, ImportError)):
-            raise self._not_installed(error)
-        self._require_same({value for value in found.values() if isinstance(value, str)})
+        for value in found.values():
+            if isinstance(value, ImportError):
+                raise self._not_installed(value)
+        self._require_same(set(self._client.run(_software, workers=workers, on_error="ignore").values()))
 
     def _require_same(self, software: set[str]) -> None:
         """A finding is attributed and shrunk by jobs on any worker, which must all behave alike."""
