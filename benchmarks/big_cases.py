@@ -2,10 +2,11 @@
 
     python benchmarks/big_cases.py [SMALL LARGE]
 
-Nothing is compiled. Judging compares the case with a twin whose data is rounded differently, so the float64
+Nothing is compiled. Judging compares the case with a twin whose results are off by 0.01, so the float64
 envelope is built. Minimizing looks for one marked node in the middle. The recursion limit stays at Python's default.
 """
 
+import gc
 import sys
 import tempfile
 import time
@@ -47,10 +48,10 @@ def judge(case: Case) -> None:
     eager = program.function_of(case)
 
     def twin(*args: torch.Tensor) -> list[torch.Tensor]:
-        return [result.float() * (1 + 2**-23) for result in eager(*(arg.double() for arg in args))]
+        return [result + 0.01 for result in eager(*args)]
 
     verdict = compare(eager, twin, program.input_maker(case), gradients=False)
-    assert verdict.status is not Status.FAILED, verdict
+    assert verdict.status is Status.FAILED, verdict
 
 
 def minimize(case: Case) -> None:
@@ -70,6 +71,8 @@ def steps(motif: Motif, nodes: int, folder: Path) -> Iterator[tuple[str, Callabl
 
 
 def cpu_seconds(step: Callable[[], object]) -> float:
+    gc.collect()
+    gc.freeze()  # as in a worker: otherwise one pass over torch's own objects outweighs a short step
     began = time.process_time()
     step()
     return time.process_time() - began

@@ -77,11 +77,7 @@ def print_summary(summary: Summary, root: Path) -> None:
             table = Table("id", "status", "confirmed", "device", "hits", "ops", "needs", title=title, box=None)
             table.columns[0].no_wrap = True
             for f in group:
-                needs = (
-                    f"{f.growth.rate} in {f.growth.function}"
-                    if f.growth
-                    else ", ".join(f.identity.traits if f.identity else ())
-                )
+                needs = f.growth.brief if f.growth else ", ".join(f.identity.traits if f.identity else ())
                 confirmed = {True: "yes", False: "no", None: "-"}[f.confirmed]
                 table.add_row(*map(Text, (f.id, f.status, confirmed, f.device, str(f.count), str(f.nodes), needs)))
             (console if console.is_terminal else Console(width=160)).print(table)

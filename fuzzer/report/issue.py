@@ -31,6 +31,8 @@ _SYMPTOMS = {
 def title_of(finding: Finding) -> str:
     subject = finding.pass_name or f"With every pass off, {finding.origin or 'torch.compile'}"
     traits = finding.identity.traits if finding.identity else ()
+    if finding.growth:
+        traits = (finding.growth.brief,)
     return f"{subject} {_SYMPTOMS[finding.kind]}" + (f" ({', '.join(traits)})" if traits else "")
 
 

@@ -1,5 +1,6 @@
 """`repro.py` for growth and recursion: a loop with a size parameter, which counts work and never times it."""
 
+import re
 from collections.abc import Sequence
 
 from fuzzer.case.model import Arg, Ref
@@ -10,6 +11,9 @@ from fuzzer.scale import curves
 from fuzzer.scale.curves import Rate
 from fuzzer.scale.motif import Motif
 from fuzzer.triage.finding import Growth
+
+# Names of a motif's own that can stand in the script: `i` and `n` are the loop's.
+_HARMLESS_NAME = re.compile(r"(?![in]$)[a-z][0-9]*|out|row")
 
 
 def repro_script(growth: Growth, title: str, passes: Sequence[PassForm] = (), lowers: bool = True) -> str:
@@ -57,6 +61,8 @@ class _LoopSpeller(Speller):
 def _loop(motif: Motif, device: str) -> tuple[list[str], list[str]]:
     """The function of `n`, and the one that makes its inputs."""
     case, names = motif.case, plain_names(motif.case)
+    if all(map(_HARMLESS_NAME.fullmatch, names)):
+        names = {name: name for name in names}
     speller = _LoopSpeller(motif, names, device)
     before, after = (
         [f"{names[node.name]} = {speller.call(node)}" for node in nodes]

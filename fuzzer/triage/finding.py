@@ -56,6 +56,10 @@ class Growth(Struct, frozen=True):
     sizes: tuple[int, ...] = ()
     motif: Motif | None = None
 
+    @property
+    def brief(self) -> str:
+        return f"{f'about {self.onset} repeats' if self.onset else self.rate} in {self.function}"
+
 
 class Finding(Struct, frozen=True, kw_only=True):
     """An entry of summary.json. docs/formats.md describes each field."""
