@@ -9,7 +9,7 @@ from fuzzer.campaign.backlog import Backlog, Suspect
 from fuzzer.campaign.ledger import Ledger
 from fuzzer.campaign.store import Store
 from fuzzer.corpus.entries import Entry
-from fuzzer.execute.protocol import Rewrite, screening_route
+from fuzzer.execute.protocol import Origin, Rewrite, screening_route
 from fuzzer.report import folder
 from fuzzer.triage import evidence
 from fuzzer.triage.attribution import Cause, patience, wording
@@ -122,6 +122,8 @@ class TriageDesk:
         assert failure
         if failure.inside and failure.inside.name in self._under_test:
             return False
+        if failure.origin is Origin.EAGER:
+            return True
         if not outcome.lost and self._under_test.isdisjoint(rewrite.name for rewrite in outcome.fired):
             return True
         off = frozenset(map(Rewrite, self._under_test))
