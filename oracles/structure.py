@@ -31,7 +31,9 @@ def check_aliasing(expected: Observation, actual: Observation) -> Verdict | None
         if second >= count and not any(_overlaps([before[first], before[second]])):
             other = f"input {first}" if first < count else f"output {first - count}"
             detail = f"output {second - count} shares memory with {other}; in eager it does not"
-            return Verdict(Status.FAILED, Kind.ALIAS, detail, output=second - count)
+            storages = {tensor.untyped_storage().data_ptr() for tensor in expected.inputs}
+            plain = len(before) == count + 1 and before[second].untyped_storage().data_ptr() not in storages
+            return Verdict(Status.FAILED, Kind.ALIAS, detail, output=None if plain else second - count)
     return None
 
 

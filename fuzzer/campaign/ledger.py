@@ -21,8 +21,10 @@ from fuzzer.triage.duplicates import Failing, Symptom
 from fuzzer.triage.finding import Finding, Identity, Novelty
 from fuzzer.triage.reduction import Effort, Reduced, root_symptom, shrink
 from fuzzer.workers.messages import Stopped
+from oracles import Kind
 
 ROOT_STEPS = 2
+_SPREADING = (Kind.DTYPE, Kind.SHAPE, Kind.CRASH)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,10 @@ class Ledger:
         cause = attribute(self.lab, failing.case, failing.outcome, failing.route)
         if cause is None:
             return self._flaky(failing)
+        if (earlier := self._earlier_fault(failing, cause)) and (
+            root_cause := attribute(self.lab, earlier.case, earlier.outcome, earlier.route)
+        ):
+            failing, cause = earlier, root_cause
         reduced = shrink(self.lab, failing.case, failing.outcome, cause, effort)
         seen = [(reduced.identity, wording(cause.failure))]
         with contextlib.suppress(Stopped):
@@ -106,6 +112,18 @@ class Ledger:
             finding = folder.sighted(self.findings[name], self.lab, case)
             self.findings[name] = replace(finding, count=finding.count + 1)
             return self.findings[name]
+
+    def _earlier_fault(self, failing: Failing, cause: Cause) -> Failing | None:
+        """If the fusions that the culprit needs already fail without it, it was handed a wrong graph."""
+        targets = self.lab.catalog.targets
+        if not any(rewrite.name in targets and not targets[rewrite.name].helper for rewrite in cause.helpers):
+            return None
+        outcome = self.lab.probe(failing.case, failing.route, only=cause.helpers)
+        return (
+            Failing(failing.case, outcome, failing.route)
+            if outcome.failure and outcome.failure.kind in _SPREADING
+            else None
+        )
 
     def _is_known(self, finding: Finding) -> bool:
         return any(e.id == finding.id and e.explains(self.lab.catalog.torch, finding.device) for e in self.corpus)

@@ -108,7 +108,7 @@ def _inputs(case: Case, failure: Failure, calls: list[dict[str, str]]) -> tuple[
         for call, arguments in enumerate(calls):
             lines += [f"{INDENT}if call == {call}:", *(2 * INDENT + line for line in body(arguments, "return"))]
         return [*lines, ""], "inputs(call)"
-    if failure.kind in (Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS) or any(map(mutates, case.nodes)):
+    if failure.kind in (Kind.MUTATION, Kind.GRADIENT) or failure.output is not None or any(map(mutates, case.nodes)):
         return ["def inputs():", *(INDENT + line for line in (seed, *body(calls[0], "return"))), ""], "inputs()"
     return [seed, *body(calls[0], "args =")], "args"
 

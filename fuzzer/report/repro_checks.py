@@ -27,6 +27,10 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
     if kind in _PROPERTIES:
         spelled = _PROPERTIES[kind] if text.single else f"[{_PROPERTIES[kind].format('y')} for y in {{}}]"
         return [f"assert {spelled.format(f'compiled(*{inputs})')} == {spelled.format(f'f(*{inputs})')}"], []
+    if kind is Kind.ALIAS and failure.output is None:
+        storages = f"[x.untyped_storage() for x in {_leaves(text)}]"
+        claim = f"assert compiled(*args).untyped_storage() not in {storages}, 'a view of an input'"
+        return [*[f"args = {inputs}"] * (inputs != "args"), claim], []
     options = "" if failure.tolerance is None else f", rtol=0, atol={failure.tolerance:.2g}"
     non_finite = ", equal_nan=True" * any(spec.data.poison or spec.data.fill is Fill.CAPTURED for spec in case.inputs)
     options += non_finite + ", check_dtype=False, check_device=False" * in_eager
@@ -49,12 +53,15 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
 
 
 def _gradients(text: FunctionText) -> list[str]:
-    grouped = any(expression.startswith("[") for expression in text.arguments.values())
-    leaves = "torch.utils._pytree.tree_leaves(args)" if grouped else "args"
     weighted = "(y * torch.arange(i, i + y.numel()).cos().view(y.shape).to(y)).sum()"
     return [
         "def grads(out, args):",
         f"    loss = sum({weighted} for i, y in enumerate({'[out]' if text.single else 'out'}))",
         "    if loss.requires_grad: loss.backward()",
-        f"    return [torch.zeros_like(x) if x.grad is None else x.grad for x in {leaves} if x.requires_grad]",
+        f"    return [torch.zeros_like(x) if x.grad is None else x.grad for x in {_leaves(text)} if x.requires_grad]",
     ]
+
+
+def _leaves(text: FunctionText) -> str:
+    grouped = any(expression.startswith("[") for expression in text.arguments.values())
+    return "torch.utils._pytree.tree_leaves(args)" if grouped else "args"

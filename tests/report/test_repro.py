@@ -24,6 +24,12 @@ FAULTS = [
     ("raises", Stage.POST_GRAD_PRE, RELU, Kind.CRASH),
     ("stale_metadata", Stage.POST_GRAD_PRE, RELU, Kind.SHAPE),
     ("transposes_relu", Stage.PRE_GRAD, RELU, Kind.STRIDE),
+    (
+        "drops_clone",
+        Stage.PRE_GRAD,
+        case_of([X], [*RELU.nodes, call("z", "Tensor.clone", "y")], ["y", "z"]),
+        Kind.ALIAS,
+    ),
     ("drops_clone", Stage.PRE_GRAD, case_of([X], [call("y", "Tensor.clone", "x")]), Kind.ALIAS),
     (
         "drops_update",
