@@ -29,7 +29,7 @@ def compile_at(n):
         torch.compile(f, options=OPTIONS)(n, *inputs(n))
 
 try:
-    compile_at(1100)  # overflows from about 968
+    compile_at(1549)  # overflows from about 968
 except Exception as error:
     print(str(error)[:500])
     sys.exit(1 if "recursion" in repr(error).lower() else 125)

@@ -7,6 +7,8 @@ from fuzzer.scale import curves
 from fuzzer.scale.bench import Bench
 from fuzzer.scale.curves import Rate
 from fuzzer.scale.measurement import Ending, Site
+from fuzzer.scale.suspects import SIZES, deepening
+from fuzzer.scale.verification import overflowing_size
 
 
 def still_grows(lab: Lab, entry: Entry) -> bool | None:
@@ -25,7 +27,10 @@ def still_grows(lab: Lab, entry: Entry) -> bool | None:
     if name:
         bench = bench.without_lowering()
     if growth.onset:
-        result = bench.measure(motif, growth.sizes[-1], counts=False)
+        # A release with a higher recursion limit has only moved the fault.
+        predicted = deepening(bench, motif, SIZES[-3:]) if bench.finishes(motif, SIZES[-3:]) else []
+        moved = [overflowing_size(suspect) for suspect in predicted if suspect.site.function == growth.function]
+        result = bench.measure(motif, max([growth.sizes[-1], *moved[:1]]), counts=False)
         if result.ending is Ending.OVERFLOWED:
             return any(site.pass_name == name for site in result.nestings) or None
         return False if result.ending is Ending.FINISHED else None

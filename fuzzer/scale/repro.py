@@ -14,6 +14,8 @@ from fuzzer.triage.finding import Growth
 
 # Names of a motif's own that can stand in the script: `i` and `n` are the loop's.
 _HARMLESS_NAME = re.compile(r"(?![in]$)[a-z][0-9]*|out|row")
+# Inductor's recursion limit is 2,000 in some releases and 3,000 in others, which is no fix.
+PAST_ONSET = 1.6
 
 
 def repro_script(growth: Growth, title: str, passes: Sequence[PassForm] = (), lowers: bool = True) -> str:
@@ -24,7 +26,7 @@ def repro_script(growth: Growth, title: str, passes: Sequence[PassForm] = (), lo
     motif = growth.motif
     assert motif is not None
     device = "cuda" if motif.case.device == FAKE_CUDA else motif.case.device
-    main = _overflow(growth) if growth.onset else _count(growth, bool(passes))
+    main = _overflow(growth.onset) if growth.onset else _count(growth, bool(passes))
     blocks = [*_loop(motif, device), _compile(motif, device, passes, not growth.onset, lowers), main]
     guards = guard_lines(motif.case, device, passes)
     body = "\n\n".join("\n".join(block) for block in blocks)
@@ -103,10 +105,10 @@ def _compile(motif: Motif, device: str, passes: Sequence[PassForm], counted: boo
     return [*settings, f"OPTIONS = {options!r}", *stop, "", "def compile_at(n):", *(INDENT + line for line in body)]
 
 
-def _overflow(growth: Growth) -> list[str]:
+def _overflow(onset: int) -> list[str]:
     return f"""\
 try:
-    compile_at({growth.sizes[-1]})  # overflows from about {growth.onset}
+    compile_at({round(onset * PAST_ONSET)})  # overflows from about {onset}
 except Exception as error:
     print(str(error)[:500])
     sys.exit(1 if "recursion" in repr(error).lower() else {CANNOT_TELL})""".split("\n")

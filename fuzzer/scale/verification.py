@@ -100,6 +100,11 @@ def _keeps_growing(bench: Bench, suspect: Suspect) -> Fault | None:
     return Fault(suspect, points, {size: bench.measure(motif, size) for size in sizes})
 
 
+def overflowing_size(suspect: Suspect) -> int:
+    assert suspect.onset is not None
+    return suspect.onset + math.ceil(SPARE_FRAMES / suspect.weight)
+
+
 def _overflows(bench: Bench, suspect: Suspect) -> Fault | None:
     """Only the first overflow can be seen, and it may be in another function than the one that was predicted."""
     motif, sizes = suspect.motif, _larger(bench, suspect)
@@ -107,7 +112,7 @@ def _overflows(bench: Bench, suspect: Suspect) -> Fault | None:
         return None
     first = predicted[0]
     assert first.onset is not None
-    size = first.onset + math.ceil(SPARE_FRAMES / first.weight)
+    size = overflowing_size(first)
     overflow = bench.measure(motif, size, counts=False)
     site = next((site for site, nesting in overflow.nestings.items() if nesting.leads), None)
     if overflow.ending is not Ending.OVERFLOWED or site is None or not bench.concerns(site):
