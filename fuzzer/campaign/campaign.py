@@ -16,7 +16,7 @@ from fuzzer.campaign import guidance
 from fuzzer.campaign.compile_sample import CompileSample, perhaps_autotuned
 from fuzzer.campaign.ledger import Ledger, Policy
 from fuzzer.campaign.plan import Plan
-from fuzzer.campaign.store import Store
+from fuzzer.campaign.store import Store, failure_key
 from fuzzer.campaign.timeshare import Timeshare, Work
 from fuzzer.campaign.triage_desk import TriageDesk
 from fuzzer.case.model import Case
@@ -34,7 +34,7 @@ from oracles import Status
 
 # Shares of the workers' time in a run with a time limit. The search has the rest.
 TRIAGE_SHARE, LEAN_TRIAGE_SHARE, RECHECK_SHARE, COMPILE_SHARE = 0.55, 0.3, 0.15, 0.1
-SCALE_SHARE, SCALE_NEEDS_SECONDS = 0.04, 150.0
+SCALE_SHARE, SCALE_NEEDS_SECONDS, TYPICAL_SCALE_SECONDS = 0.04, 120.0, 15.0
 RELATIVES_SHARE, CUSTOM_RELATIVES_SHARE = 0.15, 0.65
 SHRINK_SECONDS, TYPICAL_TRIAGE_SECONDS = 60.0, 3.0
 # Near the end there is no time to shrink and confirm another finding.
@@ -73,7 +73,7 @@ class Campaign:
         self._guidance = self._restored_guidance()
         self._position = 0
         limited = plan.seconds < math.inf
-        self._sample = CompileSample(2 * lab.executor.width + 4 if limited else None)
+        self._sample = CompileSample(limited)
         self._time = Timeshare(limited)
         self._lock = threading.RLock()
         self._errors: list[BaseException] = []
@@ -197,13 +197,13 @@ class Campaign:
         return Work.TRIAGE, functools.partial(self._desk.investigate, suspect, effort)
 
     def _sampling_task(self, left: float) -> Task | None:
-        if self._sample.waiting and left > self._closing and self._time.share(Work.COMPILE, 1.0) < COMPILE_SHARE:
-            return Work.COMPILE, functools.partial(self._compile, *self._sample.waiting.popleft())
+        if self._sample and left > self._closing and self._time.share(Work.COMPILE, 1.0) < COMPILE_SHARE:
+            return Work.COMPILE, functools.partial(self._compile, *self._sample.take())
         selection = self._search.selection
         narrowed = self._search.level or selection.families or selection.passes or self._plan.cases is not None
-        if narrowed or left < SCALE_NEEDS_SECONDS or self._position < 100 or self._time.is_doing(Work.SCALE):
+        if narrowed or left < SCALE_NEEDS_SECONDS or self._time.is_doing(Work.SCALE):
             return None
-        return (Work.SCALE, self._grow) if self._time.share(Work.SCALE) < SCALE_SHARE else None
+        return (Work.SCALE, self._grow) if self._time.share(Work.SCALE, TYPICAL_SCALE_SECONDS) < SCALE_SHARE else None
 
     def _search_task(self) -> Task | None:
         while self._search.number(self._position) in self._done and self._guidance.is_ready(self._position):
@@ -234,15 +234,15 @@ class Campaign:
             # Relatives of a failing case would mostly fail the same way, and hide whatever else is there.
             worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO
             self._guidance.learn(position, genome if worthy else None, guidance.features_of(outcome, self.under_test))
-            if search.level is None and outcome.status is Status.PASSED:
+            if search.level is None:
                 self._sample.offer(number, case, visit, {r.name for r in outcome.deferred} & self.under_test)
         self._hand_over(number, case, outcome, route)
 
     def _compile(self, number: int, case: Case, earlier: Visit) -> None:
         case = perhaps_autotuned(case)
         outcome = self._lab.probe(case, Route.COMPILE, screening=True)
-        self._record(number, case, outcome, Route.COMPILE, earlier)
-        self._hand_over(number, case, outcome, Route.COMPILE)
+        visit = self._record(number, case, outcome, Route.COMPILE, earlier)
+        self._hand_over(failure_key(number, visit), case, outcome, Route.COMPILE)
 
     def _record(self, number: int, case: Case, outcome: Outcome, route: Route, earlier: Visit | None) -> Visit:
         visit = visit_of(case, outcome, route, self._lab.catalog, self.under_test, earlier)

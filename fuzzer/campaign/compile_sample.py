@@ -1,6 +1,6 @@
 """The cases that go on to the compile level: some faults exist only in lowering and kernels."""
 
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection
 
 from msgspec.structs import replace
@@ -8,29 +8,47 @@ from msgspec.structs import replace
 from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.report.summary import Visit
+from fuzzer.triage.traits import traits_of
+from oracles import Status
 
 EVERY, DEFERRED_EVERY, AUTOTUNE_EVERY = 60, 3, 16
+WAITING_PER_PATTERN = 8
 MAX_NODES, MAX_AUTOTUNED_NODES = 40, 10
 
 
 class CompileSample:
-    """Not thread-safe. Without a `capacity` the sample depends only on the cases' numbers."""
+    """Not thread-safe. Lowering patterns can fire nowhere else, so each gets as many turns as all other cases together.
 
-    def __init__(self, capacity: int | None) -> None:
-        self.waiting: deque[tuple[int, Case, Visit]] = deque()
-        self._capacity = capacity
-        self._tried: set[str] = set()
+    In a run with no time limit, the sample depends only on the cases' numbers.
+    """
+
+    def __init__(self, limited: bool) -> None:
+        self._limited = limited
+        self._waiting: defaultdict[str, deque[tuple[int, Case, Visit]]] = defaultdict(
+            lambda: deque(maxlen=WAITING_PER_PATTERN if limited else None)
+        )
+        self._turns: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return any(self._waiting.values())
 
     def offer(self, number: int, case: Case, visit: Visit, deferred: Collection[str]) -> None:
-        """`deferred` are lowering patterns that matched. They can fire nowhere else, so each one's first goes first."""
+        """`deferred` are the lowering patterns that matched."""
         if case.device == FAKE_CUDA or len(case.nodes) > MAX_NODES:
             return
-        if self._capacity and not self._tried.issuperset(deferred):
-            self._tried.update(deferred)
-            self.waiting.appendleft((number, case, visit))
-        elif self._capacity is None or len(self.waiting) < self._capacity:
-            chosen = number % DEFERRED_EVERY == 0 if deferred else visit.newly_rewritten and number % EVERY == 7
-            self.waiting.extend([(number, case, visit)] * chosen)
+        if deferred:
+            # A compilation is dear, so after a pattern's first turn it goes to cases with something unusual.
+            name = min(deferred)
+            wanted = not self._turns[name] or traits_of(case) if self._limited else number % DEFERRED_EVERY == 0
+        else:
+            name, wanted = "", visit.status is Status.PASSED and visit.newly_rewritten and number % EVERY == 7
+        if wanted:
+            self._waiting[name].append((number, case, visit))
+
+    def take(self) -> tuple[int, Case, Visit]:
+        name = min((name for name, queue in self._waiting.items() if queue), key=self._turns.__getitem__)
+        self._turns[name] += 1
+        return self._waiting[name].popleft()
 
 
 def perhaps_autotuned(case: Case) -> Case:

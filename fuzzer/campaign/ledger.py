@@ -109,7 +109,9 @@ class Ledger:
 
     def count(self, name: str, case: Case) -> Finding:
         with self.lock:
-            finding = folder.sighted(self.findings[name], self.lab, case)
+            finding = self.findings[name]
+            for seen in (case, replace(case, device=finding.device)):
+                finding = folder.sighted(finding, self.lab, seen)
             self.findings[name] = replace(finding, count=finding.count + 1)
             return self.findings[name]
 

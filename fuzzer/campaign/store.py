@@ -31,6 +31,11 @@ _SCHEMA = f"""
 ELSEWHERE = "elsewhere"
 
 
+def failure_key(number: int, visit: Visit) -> int:
+    """A case can fail at both levels, so its second failure is stored under a negative number."""
+    return number if visit.first else -1 - number
+
+
 class Store:
     """A failure's `verdict` is null until it is triaged, and then a finding's id or `elsewhere`."""
 
@@ -64,7 +69,8 @@ class Store:
             database.execute("INSERT INTO visits VALUES (?, ?, ?)", (number, visit.first, _json(visit)))
             if failed:
                 database.execute(
-                    "INSERT INTO failures VALUES (?, ?, NULL, ?)", (number, int(failed[1]), _json(failed[0]))
+                    "INSERT INTO failures VALUES (?, ?, NULL, ?)",
+                    (failure_key(number, visit), int(failed[1]), _json(failed[0])),
                 )
 
     def settle(self, number: int | None, finding: Finding | None, symptoms: Iterable[Symptom] = ()) -> None:

@@ -35,7 +35,7 @@ def unaligned_product(b: Builder) -> list[Value]:
     return _any_product(b, b.detail.integer(1, 4), *b.sizes(3))
 
 
-@recipe("matmul", "mm_plus_mm", weight=0.2)
+@recipe("matmul", "mm_plus_mm", weight=0.3)
 def sum_of_products(b: Builder) -> list[Value]:
     rows, inner, columns = b.sizes(3)
     first = product(b, operands.operand(b, (rows, inner)), columns)
