@@ -43,7 +43,6 @@ CONSUMERS: dict[str, Function] = {
     "backward's mask, and a product": lambda h, y: (h <= 0, h @ y),
     "a reduction": lambda h, y: h.sum(-1),
 }
-# cuBLASLt has the activation as an epilogue only for one bias value per column, and beta=1.
 OPERANDS: dict[str, Function] = {
     "alpha=0.5": lambda x, w, b, y: torch.addmm(b, x, w, alpha=0.5).relu(),
     "beta=0.5": lambda x, w, b, y: torch.addmm(b, x, w, beta=0.5).relu(),

@@ -108,7 +108,7 @@ def as_tf32(x: Node, call: Writer) -> Node:
 def cat_forgets_promotion(node: Node, call: Writer) -> Node | None:
     """A later tensor has a wider dtype than the first."""
     parts, dim = argument(node, 0, "tensors"), argument(node, 1, "dim", 0)
-    return call(CAST, call(torch.cat, parts, dim), value(parts[0]).dtype)
+    return call(aten.to.dtype, call(torch.cat, parts, dim), value(parts[0]).dtype)
 
 
 @planted(FAULTY, "pre_grad", torch.stack)
