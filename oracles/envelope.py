@@ -118,7 +118,7 @@ class _Replay:
             if value.shape != place.shape:
                 raise Unjudgeable(f"the shape that {step.op} returns depends on the data or the device")
             if place.dtype.is_floating_point and rounding.results and value.numel():
-                value = self._rounded(value, place.dtype, rounding, args[0])
+                value = self._rounded(value, place.dtype, rounding, args)
             self.view(place).copy_(value)
 
     def _operand(self, arg: Any, step: Step, rounding: Rounding) -> Any:
@@ -139,13 +139,13 @@ class _Replay:
             return self._noise(value, rounding.operands).add_(1).mul_(value)
         return value.clone() if arg.offset else value
 
-    def _rounded(self, value: Tensor, dtype: torch.dtype, rounding: Rounding, first: Any) -> Tensor:
+    def _rounded(self, value: Tensor, dtype: torch.dtype, rounding: Rounding, args: list[Any]) -> Tensor:
         if self._generator is None:
             self._check_range(value, dtype)
             return value
         floor: Tensor | float = _underflow(dtype) + rounding.absolute
         if rounding.gated:
-            floor = first.abs().nan_to_num(0.0, 0.0) * rounding.absolute + _underflow(dtype)
+            floor = _gated_size(args, value) * rounding.absolute + _underflow(dtype)
         size = value.abs().nan_to_num_(0.0, 0.0)
         return self._noise(value, 1.0).mul_(size.mul_(unit(dtype)).add_(floor)).add_(value)
 
@@ -159,6 +159,12 @@ class _Replay:
 
     def _noise(self, like: Tensor, size: float) -> Tensor:
         return torch.empty(like.shape, dtype=torch.float64).uniform_(-size, size, generator=self._generator)
+
+
+def _gated_size(args: list[Any], result: Tensor) -> Tensor:
+    """The size of what a gate multiplies: the first operand or, in glu's backward, the product of two."""
+    sizes: list[Tensor] = [arg.abs().nan_to_num(0.0, 0.0) for arg in args[:2] if isinstance(arg, Tensor)]
+    return sizes[0] if sizes[0].shape == result.shape or len(sizes) == 1 else sizes[0].max() * sizes[1].max()
 
 
 def _centred_size(step: Step, args: list[Any], results: list[Tensor]) -> Tensor:

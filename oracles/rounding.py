@@ -25,14 +25,16 @@ _SELECTING = frozenset({"clamp", "clamp_min", "clamp_max", "hardtanh", "nan_to_n
 _STRICT = _EXACT | _SELECTING | {"add", "sub", "rsub", "mul", "div", "tanh", "sigmoid"}
 # Usual formulas for these subtract from 1, so their error is absolute rather than relative to the result.
 _BOUNDED = frozenset({"tanh", "sigmoid", "erf", "erfc", "sin", "cos", "expm1", "log", "log1p", "_log_softmax", "elu"})
-_GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish"})
+_GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish", "glu_backward"})
+# ATen's CPU kernels for these round a value near 1 to the result's dtype, not to float32.
+_COARSE = frozenset({"_log_softmax", "glu_backward"})
 _CENTRING = frozenset(f"native_{kind}_norm{end}" for kind in ("layer", "group", "batch") for end in ("", "_backward"))
 _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"})
 
 
 @dataclass(frozen=True, slots=True)
 class Rounding:
-    """Relative errors of a step's operands and results, and an absolute one (times the first operand if `gated`)."""
+    """Relative errors of a step's operands and results, and an absolute one (times what it gates if `gated`)."""
 
     operands: float = 0.0
     results: bool = False
@@ -65,7 +67,7 @@ def rounding_of(step: Step) -> Rounding:
     error = max(coarsest, inner * math.sqrt(_terms(name, operands, results)))
     if step.tf32 and coarsest == unit(torch.float32):
         error = max(error, TF32_UNIT)
-    absolute = 2 * inner if name in _BOUNDED or name in _GATED else 0.0
+    absolute = 2 * (coarsest if name in _COARSE else inner) if name in _BOUNDED or name in _GATED else 0.0
     return Rounding(error, True, absolute, name in _GATED, name in _STRICT, 2 * inner * (name in _CENTRING))
 
 

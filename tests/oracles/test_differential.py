@@ -144,6 +144,13 @@ def test_eager_layer_norm_agrees_with_float64_even_where_all_cancels():
         assert verdict.status is Status.PASSED
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("function", [lambda x: x.log_softmax(-1), F.glu], ids=["log_softmax", "glu"])
+def test_eager_agrees_with_float64_where_a_kernel_rounds_a_value_near_one(function, dtype):
+    make = maker((1500, 4), dtype=dtype, grad=True)
+    assert compare_with_float64(lambda x: function(x * 4), make, gradients=True).status is Status.PASSED
+
+
 def test_the_package_stands_alone():
     code = "import oracles, sys; oracles.compare; sys.exit(any(m.startswith('fuzzer') for m in sys.modules))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
