@@ -66,7 +66,9 @@ class Ledger:
         ):
             failing, cause = earlier, root_cause
         reduced = shrink(self.lab, failing.case, failing.outcome, cause, effort)
-        seen = [(reduced.identity, wording(cause.failure))]
+        assert failing.outcome.failure
+        wordings = dict.fromkeys(map(wording, (cause.failure, failing.outcome.failure)))
+        seen = [(reduced.identity, words) for words in wordings]
         with contextlib.suppress(Stopped):
             for _ in range(ROOT_STEPS * self.policy.finds_roots):
                 if not (root := root_symptom(self.lab, reduced)):

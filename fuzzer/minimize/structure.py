@@ -5,9 +5,11 @@ import functools
 from msgspec.structs import replace
 
 from fuzzer.case import edits
-from fuzzer.case.model import Arg, Case, Data, Fill, Input, Layout, ListOf, Node, Ref, TupleOf
+from fuzzer.case.model import Arg, Case, Data, Fill, Input, ListOf, Node, Ref, TupleOf
 from fuzzer.case.vocabulary import FLOATS
 from fuzzer.minimize.problem import Problem, Values
+
+_PLAIN = Data()
 
 
 def drop_outputs(problem: Problem) -> None:
@@ -22,10 +24,17 @@ def drop_nodes(problem: Problem) -> None:
         lambda: [node.name for node in problem.case.nodes],
         lambda chunk: cut(problem.case, problem.values, chunk),
         lambda chunk: bypassed(problem.case, problem.values, chunk),
+        lambda chunk: _cut_keeping_poison(problem.case, problem.values, chunk),
     )
 
 
-def cut(case: Case, values: Values, names: set[str], keep_layout: bool = True) -> Case | None:
+def _cut_keeping_poison(case: Case, values: Values, names: set[str]) -> Case | None:
+    """A node may be needed only to hand on a NaN or an infinity, which a new input can hold itself."""
+    poison = next((spec.data.poison for spec in case.inputs if spec.data.poison), None)
+    return cut(case, values, names, Data(poison=poison)) if poison else None
+
+
+def cut(case: Case, values: Values, names: set[str], floats: Data = _PLAIN) -> Case | None:
     """Without the named nodes: what they gave becomes new inputs, and what only they used becomes outputs."""
     kept = tuple(node for node in case.nodes if node.name not in names)
     used = dict.fromkeys(ref for node in kept for ref in node.refs())
@@ -35,8 +44,8 @@ def cut(case: Case, values: Values, names: set[str], keep_layout: bool = True) -
         if value is None:
             return None
         replacements[ref] = Ref(f"{ref.name}:{ref.index}")
-        data = Data() if value.dtype in FLOATS else Data(Fill.INDEX, 2.0)
-        layout = replace(value.layout, offset=0) if keep_layout else Layout(value.layout.shape)
+        data = floats if value.dtype in FLOATS else Data(Fill.INDEX, 2.0)
+        layout = replace(value.layout, offset=0)
         inputs.append(
             Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
         )

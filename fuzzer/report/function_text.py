@@ -14,6 +14,7 @@ SHORTEST_LOOP = 3
 LONGEST_PERIOD = 6
 NESTING_WIDTH = 70
 _INPUT = re.compile(r"\b(?:x|w|b)\d+\b")
+_INTEGER = re.compile(r"(?<![\w.'-])\d+(?![\w.'])")
 _ROLES = {"linear": "xwb", "addmm": "bxw", "baddbmm": "bxw", "layer_norm": "xwb", "matmul": "xw", "mm": "xw"}
 
 
@@ -87,6 +88,7 @@ class _Printer(Speller):
         if len(set(texts)) == 1 and len(texts) > SHORTEST_LOOP and not isinstance(items[0], Ref):
             return Compound(f"[{texts[0]}] * {len(texts)}")
         parts = [part for _, run in itertools.groupby(texts, self._template) for part in self._folded_run(list(run))]
+        parts = [part for _, run in itertools.groupby(parts, _INTEGER.split) for part in _counted_run(list(run))]
         if len(parts) == 1 and parts[0].startswith("*"):
             return parts[0][1:] if parts[0].startswith("*[") else f"list({parts[0][1:]})"
         return f"[{', '.join(parts)}]"
@@ -161,6 +163,19 @@ class _Printer(Speller):
         names = {name: self._texts[name] for name in outer} | inner | {feed.name: "\1"}
         speller = Speller(lambda ref: indexed(names[ref.name], ref), self.device)
         return [f"{inner.get(node.name, chr(1))} = {speller.call(node)}" for node in nodes]
+
+
+def _counted_run(run: list[str]) -> list[str]:
+    """Calls that differ only in one integer, which counts up, as a comprehension."""
+    columns = [list(map(int, column)) for column in zip(*map(_INTEGER.findall, run), strict=True)]
+    varying = [position for position, column in enumerate(columns) if len(set(column)) > 1]
+    if len(run) < SHORTEST_LOOP or len(varying) != 1 or not run[0].endswith(")") or run[0].startswith("*"):
+        return run
+    numbers, hole = columns[varying[0]], list(_INTEGER.finditer(run[0]))[varying[0]]
+    if numbers != list(range(numbers[0], numbers[0] + len(run))):
+        return run
+    start = f"{numbers[0]}, " if numbers[0] else ""
+    return [f"*[{run[0][: hole.start()]}i{run[0][hole.end() :]} for i in range({start}{numbers[-1] + 1})]"]
 
 
 def _input_names(case: Case) -> dict[str, str]:

@@ -55,27 +55,44 @@ def attribute(lab: Lab, case: Case, outcome: Outcome, route: Route) -> Cause | N
     failure = outcome.failure
     assert failure
 
-    def fails(switches: list[Rewrite]) -> bool:
-        return failure.resembles(lab.probe(case, route, only=frozenset(switches), patience=patience(failure)).failure)
+    def seen(switches: list[Rewrite]) -> Failure | None:
+        found = lab.probe(case, route, only=frozenset(switches), patience=patience(failure)).failure
+        return found if failure.resembles(found) else None
 
-    if failure.inside is None and fails([]):
-        return Cause(failure, route, None)
+    if failure.inside is None and (bare := seen([])):
+        return Cause(_as_worded(failure, bare), route, None)
     suspects = _possible_passes(lab, case) if outcome.lost else list(outcome.fired)
     if failure.inside is not None:
         before, culprit = [rewrite for rewrite in suspects if rewrite != failure.inside], failure.inside
     elif suspects:
-        count = bisect.bisect_left(range(len(suspects)), True, lo=1, key=lambda n: fails(suspects[:n]))
+        count = bisect.bisect_left(range(len(suspects)), True, lo=1, key=lambda n: bool(seen(suspects[:n])))
         before, culprit = suspects[: count - 1], suspects[count - 1]
     else:
         return None
-    if fails([culprit]):
+    before = _whole_helpers(lab, before)
+    alone = seen([culprit])
+    if alone and wording(alone) == wording(failure):
         return Cause(failure, route, culprit)
-    if not any(fails([*before, culprit]) for _ in range(REPEATS)):
+    together = next(filter(None, (seen([*before, culprit]) for _ in range(REPEATS))), None)
+    if together is None:
         return None
-    for helper in list(before) if len(before) > 1 else ():
-        if fails([*(rewrite for rewrite in before if rewrite != helper), culprit]):
-            before.remove(helper)
-    return _blame(lab, Cause(failure, route, culprit, frozenset(before)), before)
+    for helper in list(before):
+        rest = [rewrite for rewrite in before if rewrite != helper]
+        # Without a helper the culprit may trip over something else, which is another fault.
+        if (found := seen([*rest, culprit]) if rest else alone) and wording(found) == wording(together):
+            before = rest
+    return _blame(lab, Cause(_as_worded(failure, together), route, culprit, frozenset(before)), before)
+
+
+def _as_worded(failure: Failure, isolated: Failure) -> Failure:
+    """Shrinking keeps to the wording, so it has to be the one that the cause's own switches give."""
+    return failure if wording(failure) == wording(isolated) else isolated
+
+
+def _whole_helpers(lab: Lab, rewrites: list[Rewrite]) -> list[Rewrite]:
+    """No config runs only some patterns of a normalization, and a fusion may rely on all of them."""
+    targets = lab.catalog.targets
+    return list(dict.fromkeys(Rewrite(r.name) if r.name in targets and targets[r.name].helper else r for r in rewrites))
 
 
 def _blame(lab: Lab, cause: Cause, before: list[Rewrite]) -> Cause:

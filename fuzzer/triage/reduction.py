@@ -109,6 +109,7 @@ def root_symptom(lab: Lab, reduced: Reduced) -> tuple[Case, Outcome, Cause] | No
     """The same fault one step earlier, if the case's last operator only trips over it.
 
     A wrong dtype makes the next product raise, a wrong stride the next view, and an alias spreads the next update.
+    An alias also brings the strides of what it views.
     """
     case, cause = reduced.case, reduced.cause
     if cause.culprit is None or cause.failure.signature or cause.route is Route.COMPILE:
@@ -129,7 +130,7 @@ def _without_one_consumer(lab: Lab, case: Case, crashed: bool) -> Iterator[tuple
         if edits.mutates(node):
             roots.add(Kind.ALIAS)
         elif crashed and node.op == "Tensor.view":
-            roots.add(Kind.STRIDE)
+            roots |= {Kind.STRIDE, Kind.ALIAS}
         shorter = structure.cut(case, values, {node.name})
         if shorter and shorter.outputs:
             yield edits.pruned(shorter), roots

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzer.case import edits, files
+from fuzzer.case.model import Data
 from fuzzer.execute.program import describe_values
 from fuzzer.generate.generator import Generator, Selection
 from fuzzer.minimize import structure
@@ -57,6 +58,17 @@ def test_a_size_that_the_fault_needs_is_found_exactly():
         case_of([tensor("x", 100)], [call("y", "torch.sin", "x")]), lambda c: c.inputs[0].layout.shape[0] >= 37
     )
     assert case.inputs[0].layout.shape == (37,)
+
+
+def test_a_node_that_only_hands_on_a_nan_is_dropped():
+    nodes = [call("t", "Tensor.t", "x"), call("y", "torch.erf", "t")]
+    big = case_of([tensor("x", 2, 3, data=Data(poison="nan"))], nodes)
+
+    def erf_of_nan(case):
+        rows = {spec.layout.shape for spec in case.inputs if spec.data.poison}
+        return has("torch.erf")(case) and ((2, 3) if len(case.nodes) == 2 else (3, 2)) in rows
+
+    assert len(reduced(big, erf_of_nan)[0].nodes) == 1
 
 
 def test_the_best_so_far_is_kept_when_the_workers_stop():

@@ -98,6 +98,16 @@ def test_siblings_and_chains_become_loops():
     assert "    for _ in range(900):" in function_text(chain, "cpu", folded=True).lines
 
 
+def test_calls_that_count_up_become_a_loop():
+    def last_line(indices):
+        picks = [call(f"y{i}", "torch.select", "x", 0, i) for i in indices]
+        case = case_of([tensor("x", 9, 2)], picks, [node.name for node in picks])
+        return function_text(case, "cpu", folded=True).lines[-1]
+
+    assert last_line([1, 2, 3, 4]) == "    return [torch.select(x0, 0, i) for i in range(1, 5)]"
+    assert " for " not in last_line([1, 3, 2])
+
+
 def test_the_folded_text_computes_what_the_case_does(lab):
     """Every tensor is the same constant pattern, since folding changes the order in which data is drawn."""
     generator, compared = Generator(lab.catalog, Selection()), 0

@@ -1,14 +1,18 @@
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
 from fuzzer.campaign.ledger import Ledger, Policy
+from fuzzer.case.model import Const
 from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route
+from fuzzer.passes import Stage, Target
 from fuzzer.triage.attribution import attribute
 from fuzzer.triage.duplicates import Failing, recognise
 from fuzzer.triage.finding import Finding, Identity, Novelty
 from fuzzer.triage.reduction import Effort
 from oracles import Kind, Status
-from tests.cases import call, relu_of_addmm, tensor, with_planted
+from tests.cases import call, case_of, relu_of_addmm, tensor, with_planted
 
 
 def failing(lab, case, *passes):
@@ -64,6 +68,46 @@ def test_a_crash_that_only_follows_from_a_wrong_dtype_is_filed_under_that(ledger
     found = failing(ledger.lab, case, "widens_relu")
     assert found.outcome.failure.kind is Kind.CRASH
     assert ledger.findings[ledger.investigate(found, Effort())].kind is Kind.DTYPE
+
+
+def test_a_view_that_raises_on_a_new_alias_is_filed_under_the_alias(lab, tmp_path):
+    lab = with_planted(lab, "drops_clone", Stage.PRE_GRAD)
+    copy = replace(call("y", "Tensor.clone", "x"), kwargs={"memory_format": Const("contiguous_format")})
+    case = case_of([tensor("x", 4, 6, strides=(1, 4))], [copy, call("z", "Tensor.view", "y", -1)])
+    ledger, found = Ledger(lab, tmp_path, Policy(confirms=False)), failing(lab, case, "drops_clone")
+    assert found.outcome.failure.kind is Kind.CRASH
+    assert ledger.findings[ledger.investigate(found, Effort())].kind is Kind.ALIAS
+
+
+class Scripted:
+    """A lab whose failures are a function of which of three rewrites run."""
+
+    FIRST, SECOND, FUSION = Rewrite("normalize", "first"), Rewrite("normalize", "second"), Rewrite("fusion")
+    catalog = SimpleNamespace(
+        targets={"normalize": Target("normalize", True, helper=True), "fusion": Target("fusion", True)}
+    )
+
+    def __init__(self, failure_with):
+        self._failure_with = failure_with
+
+    def probe(self, case, route, only=frozenset({FIRST, SECOND, FUSION}), **_):
+        fired = tuple(r for r in (self.FIRST, self.SECOND, self.FUSION) if only & {r, Rewrite(r.name)})
+        failure = self._failure_with(fired) if self.FUSION in fired else None
+        return Outcome(Status.FAILED if failure else Status.PASSED, failure, fired)
+
+    def cause(self):
+        return attribute(self, None, self.probe(None, Route.TRACE), Route.TRACE)
+
+
+def test_a_helper_is_never_run_in_part():
+    lab = Scripted(lambda fired: Failure(Kind.VALUES, "wrong") if Scripted.FIRST in fired else None)
+    assert lab.cause().helpers == {Rewrite("normalize")}
+
+
+def test_a_helper_stays_if_the_crash_is_another_without_it():
+    lab = Scripted(lambda fired: Failure(Kind.CRASH, "cannot view" if Scripted.FIRST in fired else "invalid shape"))
+    cause = lab.cause()
+    assert (cause.helpers, cause.failure.detail) == ({Rewrite("normalize")}, "cannot view")
 
 
 def test_a_failure_that_does_not_repeat_is_flaky_and_fails_no_run(ledger):
