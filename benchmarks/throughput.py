@@ -17,11 +17,11 @@ from fuzzer.execute.protocol import Route
 from fuzzer.generate.generator import Generator, Selection
 
 
-def campaign(device: str, level: str, workers: int, seconds: int) -> dict:
+def campaign(level: str, workers: int, seconds: int, seed: int, *options: str) -> dict:
     with tempfile.TemporaryDirectory() as out:
-        command = f"-m fuzzer run --level {level} --no-corpus --no-minimize --exit-zero --seed 0".split()
-        limits = ["--device", device, "--workers", str(workers), "--time", str(seconds), "--out", out]
-        subprocess.run([sys.executable, *command, *limits], check=True, stdout=subprocess.DEVNULL)
+        command = f"-m fuzzer run --level {level} --no-corpus --no-minimize --exit-zero --seed {seed}".split()
+        limits = ["--workers", str(workers), "--time", str(seconds), "--out", out]
+        subprocess.run([sys.executable, *command, *limits, *options], check=True, stdout=subprocess.DEVNULL)
         return json.loads(Path(out, "summary.json").read_text())
 
 
@@ -49,7 +49,7 @@ def main() -> None:
     print(f"plain torch.compile: {baseline:.2f} rewritten cases per CPU second")
     first = None
     for workers in options.workers:
-        summary = campaign(options.device, options.level, workers, options.seconds)
+        summary = campaign(options.level, workers, options.seconds, 0, "--device", options.device)
         rewritten = summary["cases"]["rewritten"]
         rate, first = rewritten / summary["cpu_seconds"], first or rewritten
         print(
