@@ -35,7 +35,7 @@ from oracles import Status
 # Shares of the workers' time in a run with a time limit. The search has the rest.
 TRIAGE_SHARE, LEAN_TRIAGE_SHARE, RECHECK_SHARE, COMPILE_SHARE = 0.55, 0.3, 0.15, 0.1
 SCALE_SHARE, SCALE_NEEDS_SECONDS, TYPICAL_SCALE_SECONDS = 0.04, 120.0, 15.0
-RELATIVES_SHARE, CUSTOM_RELATIVES_SHARE = 0.15, 0.65
+RELATIVES_SHARE, NAMED_RELATIVES_SHARE = 0.15, 0.65
 SHRINK_SECONDS, TYPICAL_TRIAGE_SECONDS = 60.0, 3.0
 # Near the end there is no time to shrink and confirm another finding.
 CLOSING_SECONDS, CLOSING_SHARE = 12.0, 0.08
@@ -120,9 +120,9 @@ class Campaign:
     def _restored_guidance(self) -> guidance.Guidance:
         own = self._root / guidance.FILE
         path = own if own.exists() else self._plan.guidance
-        custom = bool(self._search.selection.custom)
-        share = (CUSTOM_RELATIVES_SHARE if custom else RELATIVES_SHARE) * self._search.guided
-        return guidance.Guidance(share, guidance.Memory.read(path) if path else guidance.Memory(), custom)
+        named = bool(self._search.selection.custom or self._search.selection.passes)
+        share = (NAMED_RELATIVES_SHARE if named else RELATIVES_SHARE) * self._search.guided
+        return guidance.Guidance(share, guidance.Memory.read(path) if path else guidance.Memory(), named)
 
     def _concerns(self, entry: entries.Entry, exclusive: bool) -> bool:
         selection, target = self._search.selection, self._lab.catalog.targets.get(entry.identity.pass_name or "")

@@ -72,7 +72,7 @@ class Guidance:
         self._pools = {0: self._snapshot()}
 
     def _epoch(self, position: int) -> int:
-        """The last epoch that a case may learn from. A search for a custom pass cannot wait long for its first lead."""
+        """The last epoch that a case may learn from. A search for a named pass cannot wait long for its first lead."""
         return max(position - (min(LAG, max(position // 3, EPOCH // 2)) if self._eager else LAG), 0) // EPOCH
 
     def is_ready(self, position: int) -> bool:
