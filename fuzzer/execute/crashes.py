@@ -8,7 +8,10 @@ from fuzzer.execute.protocol import Origin
 from oracles.differential import root_cause
 
 _GPU_FAULT = re.compile(r"CUDA error|CUBLAS_STATUS|misaligned address|illegal memory access")
-_NO_GPU = re.compile(r"not linked with support for cuda|not compiled with CUDA|No CUDA GPUs|NVIDIA driver|CUDA driver")
+_NO_GPU = re.compile(
+    r"not linked with support for cuda|not compiled with CUDA|No CUDA GPUs|NVIDIA driver|CUDA driver"
+    r"|with arguments from the 'CUDA' backend"
+)
 _LOWERING_FILES = ("_inductor/graph.py", "_inductor/lowering.py", "_inductor/scheduler.py", "_inductor/ir.py")
 
 

@@ -16,6 +16,7 @@ from fuzzer.triage import traits
 def drop_traits(problem: Problem) -> None:
     for edit in traits.EDITS.values():
         problem.first([edit(problem.case)])
+    problem.first([traits.updates_as_results(problem.case)])
     problem.first(
         traits.in_one_dtype(problem.case, dtype) for dtype in sorted(traits.dtypes_of(problem.case) & set(FLOATS))
     )

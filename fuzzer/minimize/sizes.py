@@ -73,6 +73,8 @@ def _smaller(case: Case, values: Values) -> Iterator[Case]:
     given |= {size for layout in layouts[len(values) :] for size in layout.shape}
     sizes = sorted((size for size in given if size > SMALLEST), reverse=True)
     mappings = [{size: SMALLEST for size in sizes if size not in sums}]
+    if 1 in given:  # beside a size of 1, smaller sizes may take another path, such as a decomposition
+        mappings.append({1: SMALLEST, **mappings[0]})
     for size in sizes:
         targets = (SMALLEST, SMALLEST + 1, size // 8, size // 2, size - size // 8, size - 1)
         mappings += [{size: target} for target in dict.fromkeys(targets) if SMALLEST <= target < size]

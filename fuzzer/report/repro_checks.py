@@ -15,8 +15,9 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
     kind, in_eager = failure.kind, failure.origin is Origin.EAGER
     subject = "f" if in_eager else "compiled"
     if kind is Kind.ACCEPTS_INVALID:
-        refusal = f"f(*{inputs})  # raises, so the compiled function should have"
-        return ["try:", f"    compiled(*{inputs})", "except Exception:", "    sys.exit(0)", refusal], []
+        ours, theirs = (_with_backward(case, text, f"{name}(*{inputs})") for name in ("compiled", "f"))
+        refusal = f"{theirs}  # raises, so the compiled function should have"
+        return ["try:", f"    {ours}", "except Exception:", "    sys.exit(0)", refusal], []
     if kind in (Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT) or failure.graph_check:
         if not case.training:
             return [f"{subject}(*{inputs})"], []
@@ -50,6 +51,11 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
         *_gradients(text),
         f"torch.testing.assert_close(grads(actual, ours), grads(expected, theirs){options})",
     ]
+
+
+def _with_backward(case: Case, text: FunctionText, call: str) -> str:
+    outputs = f"[{call}]" if text.single else call
+    return f"torch.autograd.backward([y.sum() for y in {outputs} if y.requires_grad])" if case.training else call
 
 
 def _gradients(text: FunctionText) -> list[str]:

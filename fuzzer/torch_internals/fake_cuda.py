@@ -117,3 +117,5 @@ def _relabel(graph: Graph, device: torch.device) -> None:
                 value.fake_device = device
         if isinstance(node.kwargs.get("device"), torch.device):
             node.update_kwarg("device", device)
+        for position in [i for i, arg in enumerate(node.args) if isinstance(arg, torch.device)]:
+            node.update_arg(position, device)

@@ -23,6 +23,9 @@ _PLUMBING = frozenset({
     "aten.view", "aten.reshape", "aten.permute", "aten.t", "aten.expand", "aten._unsafe_view", "aten.clone",
     "aten.unsqueeze", "aten.squeeze", "prims.convert_element_type", "getitem",
 })  # fmt: skip
+_VIEWS = frozenset({"view", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "permute", "t", "getitem"})
+# Whether these copy depends on their operand's strides.
+_COPYING_AT_NEED = frozenset({"reshape", "flatten", "contiguous"})
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,20 @@ def identify(case: Case, cause: Cause, outcome: Outcome) -> Identity:
     if culprit and (failure.signature or failure.inside):
         # The place where a pass raises, or the process dies, says more than the case that got it there.
         return Identity(failure.kind, culprit.name, culprit.pattern, failure.signature)
-    if culprit is None:
-        names = {node.op.rpartition(".")[2] for node in case.nodes}
-        return Identity(failure.kind, None, "", failure.signature, traits.traits_of(case), tuple(sorted(names))[:6])
     found = traits.traits_of(case)
+    if culprit is None:
+        return Identity(failure.kind, None, "", failure.signature, found, _telling_operators(case))
     operators = () if found else tuple(sorted(operators_touched(outcome, culprit.name)))
     return Identity(failure.kind, culprit.name, culprit.pattern, failure.signature, found, operators)
+
+
+def _telling_operators(case: Case) -> tuple[str, ...]:
+    """Those of a case that fails without any pass. Which update shows a fault, and through which view, is chance."""
+    names = {node.op.rpartition(".")[2] for node in case.nodes}
+    updates = {node.op.rpartition(".")[2] for node in case.nodes if edits.mutates(node)}
+    if updates and any(spec.base for spec in case.inputs):
+        return ()  # so is which operator reads an input that was changed through another
+    return tuple(sorted(names - updates - _VIEWS or names if updates else names))[:6]
 
 
 def operators_touched(outcome: Outcome, name: str) -> frozenset[str]:
@@ -109,28 +120,30 @@ def root_symptom(lab: Lab, reduced: Reduced) -> tuple[Case, Outcome, Cause] | No
     """The same fault one step earlier, if the case's last operator only trips over it.
 
     A wrong dtype makes the next product raise, a wrong stride the next view, and an alias spreads the next update.
-    An alias also brings the strides of what it views.
+    An alias also brings the strides of what it views, and a wrong stride makes an alias of the next reshape.
     """
     case, cause = reduced.case, reduced.cause
     if cause.culprit is None or cause.failure.signature or cause.route is Route.COMPILE:
         return None
-    if cause.failure.kind not in (Kind.CRASH, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT):
+    if cause.failure.kind not in (Kind.CRASH, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS):
         return None
-    for shorter, roots in _without_one_consumer(lab, case, crashed=cause.failure.kind is Kind.CRASH):
+    for shorter, roots in _without_one_consumer(lab, case, cause.failure.kind):
         outcome = lab.probe(shorter, cause.route, only=cause.switches, valid_only=True)
         if outcome.failure and outcome.failure.kind in roots and cause.culprit in outcome.fired:
             return shorter, outcome, dataclasses.replace(cause, failure=outcome.failure)
     return None
 
 
-def _without_one_consumer(lab: Lab, case: Case, crashed: bool) -> Iterator[tuple[Case, set[Kind]]]:
+def _without_one_consumer(lab: Lab, case: Case, kind: Kind) -> Iterator[tuple[Case, set[Kind]]]:
     values, used = lab.describe(case), {ref.name for node in case.nodes for ref in node.refs()}
     for node in [node for node in reversed(case.nodes) if node.name not in used or edits.mutates(node)][:8]:
         roots = {Kind.DTYPE, Kind.SHAPE}
         if edits.mutates(node):
             roots.add(Kind.ALIAS)
-        elif crashed and node.op == "Tensor.view":
+        elif kind is Kind.CRASH and node.op == "Tensor.view":
             roots |= {Kind.STRIDE, Kind.ALIAS}
+        if kind is Kind.ALIAS:
+            roots = {Kind.STRIDE} if node.op.rpartition(".")[2] in _COPYING_AT_NEED else set()
         shorter = structure.cut(case, values, {node.name})
-        if shorter and shorter.outputs:
+        if roots and shorter and shorter.outputs:
             yield edits.pruned(shorter), roots

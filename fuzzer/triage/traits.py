@@ -9,7 +9,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from fuzzer.case import edits
-from fuzzer.case.model import Arg, Case, Const, Data, Fill, Input, Node
+from fuzzer.case.model import Arg, Case, Const, Data, Fill, Input, Node, Ref
 from fuzzer.case.vocabulary import FLOATS, HALVES
 
 Edit = Callable[[Case], Case]
@@ -46,6 +46,19 @@ def _out_of_place(node: Node) -> Node:
     if "inplace" in node.kwargs:
         return without_keyword("inplace", node)
     return replace(node, op=_FUNCTIONAL.get(node.op, node.op if node.op.endswith("__") else node.op.removesuffix("_")))
+
+
+def updates_as_results(case: Case) -> Case:
+    """Each update in place as an ordinary call, whose result is used where the updated tensor was."""
+    latest: dict[Ref, Ref] = {}
+    nodes = []
+    for node in case.nodes:
+        plain = _out_of_place(node)
+        nodes.append(plain.map(lambda arg: latest.get(arg, arg) if isinstance(arg, Ref) else arg))
+        if plain != node and node.args and isinstance(node.args[0], Ref):
+            latest[node.args[0]] = Ref(node.name)
+    outputs = tuple(latest.get(ref, ref) for ref in case.outputs) or tuple(latest.values())
+    return replace(case, nodes=tuple(nodes), outputs=outputs)
 
 
 def _is_index(spec: Input) -> bool:

@@ -28,6 +28,13 @@ def test_training_is_judged_on_a_gpu_real_or_not(lab, device):
     assert probe(lab, "relu_as_abs", case, Route.AOT).failure.kind is Kind.VALUES
 
 
+@pytest.mark.parametrize(
+    "node", [call("y", "torch.nan_to_num", "x"), call("y", "F.dropout", "x", 1.0), call("y", "F.dropout", "x", 0.5)]
+)
+def test_what_needs_a_real_gpu_is_no_failure_on_a_pretended_one(lab, node):
+    assert lab.probe(case_of([tensor("x", 2)], [node], device="fake-cuda"), Route.TRACE).failure is None
+
+
 def test_a_pass_that_changes_nothing_has_not_fired(lab):
     assert Rewrite("never_fires") not in probe(lab, "never_fires", relu_of_addmm()).fired
 

@@ -71,6 +71,22 @@ def test_a_node_that_only_hands_on_a_nan_is_dropped():
     assert len(reduced(big, erf_of_nan)[0].nodes) == 1
 
 
+def test_an_update_that_is_only_a_consumer_becomes_an_ordinary_call():
+    big = case_of([tensor("x", 2)], [call("y", "torch.erf", "x"), call("z", "Tensor.relu_", "y")], ["y"])
+    case, _ = reduced(big, lambda case: len(case.nodes) == 2)
+    assert [node.op for node in case.nodes] == ["torch.erf", "torch.relu"]
+
+
+def test_a_size_of_one_grows_if_that_lets_the_others_shrink():
+    def is_not_tiny_outer_product(case):
+        (rows, inner), (_, columns) = (spec.layout.shape for spec in case.inputs)
+        return inner > 1 or rows * columns >= 200
+
+    big = case_of([tensor("x", 25, 1), tensor("w", 1, 8)], [call("y", "torch.mm", "x", "w")])
+    case, _ = reduced(big, lambda c: [len(s.layout.shape) for s in c.inputs] == [2, 2] and is_not_tiny_outer_product(c))
+    assert [spec.layout.shape for spec in case.inputs] == [(2, 2), (2, 2)]
+
+
 def test_the_best_so_far_is_kept_when_the_workers_stop():
     answers = iter(range(3))
 

@@ -67,6 +67,15 @@ def test_a_script_exits_1_with_the_fault_0_once_it_is_fixed_and_125_without_the_
     assert status() == (125, "")
 
 
+def test_a_script_sees_that_only_the_backward_of_eager_refuses(lab):
+    nodes = [call("y", "torch.exp", "x"), call("u", "Tensor.add_", "y", 1)]
+    case = case_of([replace(X, requires_grad=True)], nodes, ["y"], training=True, extra_passes=("drops_update",))
+    failure = with_planted(lab, "drops_update", Stage.PRE_GRAD).probe(case, Route.PRE_GRAD).failure
+    assert failure.kind is Kind.ACCEPTS_INVALID
+    script = repro_script(case, failure, "", [PassForm(CustomPass.from_file(PLANTED, "drops_update", Stage.PRE_GRAD))])
+    assert lab.executor.run(RunRepro(script, files.dumps(case))) == (1, "RuntimeError")
+
+
 def test_a_script_cannot_tell_without_its_torch_pass_or_its_device(lab):
     for change in ({"config": {"pre_grad_fusion_options": {"batch_nothing": {}}}}, {"device": "cuda:63"}):
         script = repro_script(replace(RELU, **change), Failure(Kind.VALUES, ""), "title")

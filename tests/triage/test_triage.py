@@ -7,10 +7,10 @@ from fuzzer.campaign.ledger import Ledger, Policy
 from fuzzer.case.model import Const
 from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route
 from fuzzer.passes import Stage, Target
-from fuzzer.triage.attribution import attribute
+from fuzzer.triage.attribution import Cause, attribute
 from fuzzer.triage.duplicates import Failing, recognise
 from fuzzer.triage.finding import Finding, Identity, Novelty
-from fuzzer.triage.reduction import Effort
+from fuzzer.triage.reduction import Effort, identify
 from oracles import Kind, Status
 from tests.cases import call, case_of, relu_of_addmm, tensor, with_planted
 
@@ -77,6 +77,26 @@ def test_a_view_that_raises_on_a_new_alias_is_filed_under_the_alias(lab, tmp_pat
     ledger, found = Ledger(lab, tmp_path, Policy(confirms=False)), failing(lab, case, "drops_clone")
     assert found.outcome.failure.kind is Kind.CRASH
     assert ledger.findings[ledger.investigate(found, Effort())].kind is Kind.ALIAS
+
+
+def test_an_alias_that_only_follows_from_a_wrong_stride_is_filed_under_that(lab, tmp_path):
+    lab = with_planted(lab, "transposes_relu", Stage.PRE_GRAD)
+    nodes = [call("y", "torch.relu", "x"), call("t", "Tensor.t", "y"), call("z", "Tensor.contiguous", "t")]
+    found = failing(lab, case_of([tensor("x", 4, 6)], nodes, ["y", "z"]), "transposes_relu")
+    ledger = Ledger(lab, tmp_path, Policy(confirms=False))
+    assert found.outcome.failure.kind is Kind.ALIAS
+    assert ledger.findings[ledger.investigate(found, Effort())].kind is Kind.STRIDE
+
+
+def test_a_fault_without_a_pass_has_one_id_whichever_update_shows_it():
+    def identity(*consumers):
+        case = case_of([tensor("x", 2)], [call("y", "F.dropout", "x", 0.0), *consumers])
+        cause = Cause(Failure(Kind.MUTATION, ""), Route.AOT, None)
+        return identify(case, cause, Outcome(Status.FAILED))
+
+    direct = identity(call("z", "Tensor.add_", "y", 1))
+    assert direct == identity(call("v", "Tensor.unsqueeze", "y", 0), call("z", "Tensor.relu_", "v"))
+    assert direct.operators == ("dropout",)
 
 
 class Scripted:
