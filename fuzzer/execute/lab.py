@@ -46,9 +46,9 @@ class Lab:
             )
             return Outcome(Status.FAILED, failure, (inside,) if inside else (), detail=lost.reason, lost=True)
 
-    def describe(self, case: Case) -> dict[tuple[str, int | None], Value]:
+    def describe(self, case: Case, or_as_traced: bool = False) -> dict[tuple[str, int | None], Value]:
         try:
-            return self.executor.run(Describe(case))
+            return self.executor.run(Describe(case, or_as_traced))
         except WorkerLost:
             return {}
 

@@ -13,6 +13,7 @@ from fuzzer.case import operators, source
 from fuzzer.case.model import Case, Layout, Ref, dense_strides
 from fuzzer.case.vocabulary import is_gpu, real_device
 from fuzzer.execute.protocol import Value
+from fuzzer.torch_internals.fakes import as_traced
 
 _FILE = "<fusefuzz case>"
 
@@ -76,11 +77,18 @@ def precision_of(case: Case) -> Iterator[None]:
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
-def describe_values(case: Case) -> dict[tuple[str, int | None], Value]:
+def describe_values(case: Case, or_as_traced: bool = False) -> dict[tuple[str, int | None], Value]:
+    """Empty if eager refuses the case. `or_as_traced` then gives what the compiler takes the values to be."""
     everything = replace(case, outputs=tuple(Ref(item.name) for item in case.definitions()))
     try:
         with torch.set_grad_enabled(case.training):
-            results = under_autocast(case, function_of(everything))(*input_maker(case)())
+            function, inputs = under_autocast(case, function_of(everything)), input_maker(case)
+            try:
+                results = function(*inputs())
+            except Exception:
+                if not or_as_traced:
+                    raise
+                results = as_traced(function, inputs())
     except Exception:
         return {}
     values = {}

@@ -123,9 +123,10 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True)
 class Describe:
-    """A job: what each tensor of `case` is in eager, by name and index. Empty if eager refuses the case."""
+    """A job: what each tensor of `case` is in eager, by name and index. See `describe_values`."""
 
     case: Case
+    or_as_traced: bool = False
 
     @property
     def seconds(self) -> float:
@@ -134,7 +135,7 @@ class Describe:
     def perform(self) -> dict[tuple[str, int | None], Value]:
         from fuzzer.execute.program import describe_values
 
-        return describe_values(self.case)
+        return describe_values(self.case, self.or_as_traced)
 
 
 def least_route(case: Case) -> Route:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -66,7 +67,8 @@ def shrink(lab: Lab, case: Case, outcome: Outcome, cause: Cause, effort: Effort)
         outcomes.clear()
         effort.on_progress(candidate)
 
-    problem = Problem(case, shows_fault, lab.describe, effort.width, effort.seconds, adopted)
+    describe = functools.partial(lab.describe, or_as_traced=True)
+    problem = Problem(case, shows_fault, describe, effort.width, effort.seconds, adopted)
     if route is Route.DYNAMO:
         # Without what needed Dynamo, every later step costs a fraction.
         reducer.reduce(problem, reducer.ESSENTIAL[:3])

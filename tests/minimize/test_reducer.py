@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzer.case import edits, files
-from fuzzer.case.model import Data
+from fuzzer.case.model import Data, Fill
 from fuzzer.execute.program import describe_values
 from fuzzer.generate.generator import Generator, Selection
 from fuzzer.minimize import structure
@@ -44,6 +44,18 @@ def test_a_wide_fanout_shrinks_to_the_group_that_it_needs():
     case, _ = reduced(wide, lambda case: len(case.nodes) >= 5 and len({spec.dtype for spec in case.inputs}) == 2)
     assert len(case.nodes) == 5
     assert max(size for spec in case.inputs for size in spec.layout.shape) == 2
+
+
+def test_a_case_that_eager_refuses_loses_the_consumers_of_the_refused_call():
+    nodes = [call("y", "torch.index_select", "x", 0, "i"), call("s", "torch.sin", "y"), call("c", "torch.cos", "s")]
+    beyond_the_end = tensor("i", 2, dtype="int64", data=Data(Fill.CONSTANT, 99.0))
+    refused = case_of([tensor("x", 3), beyond_the_end], nodes)
+    problem = Problem(
+        refused,
+        lambda case: has("torch.index_select")(case) and not describe_values(case),
+        lambda case: describe_values(case, or_as_traced=True),
+    )
+    assert [node.op for node in reduce(problem)[0].nodes] == ["torch.index_select"]
 
 
 def test_sizes_that_are_sums_shrink_with_their_parts():
