@@ -221,8 +221,10 @@ def _post_grad_only(case: Case, module: fx.GraphModule, examples: Sequence[Any],
     def boxed(args: list[Any]) -> list[Any]:
         with torch.no_grad(), torch._C._DisableAutocast():
             results = [_laid_out(result, order) for result, order in zip(run(*args), orders, strict=True)]
+        # Generated code makes its views behind autograd's back. A true view would take on its base's requires_grad.
+        given = set(map(id, args))
         args.clear()
-        return results
+        return [r.detach() if isinstance(r, Tensor) and r._is_view() and id(r) not in given else r for r in results]
 
     boxed._boxed_call = True  # type: ignore[attr-defined]
     return boxed

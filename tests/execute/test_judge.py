@@ -65,6 +65,13 @@ def test_a_dead_or_stuck_worker_costs_one_case_and_names_the_pass(lab, name, kin
     assert lab.probe(relu_of_addmm(), Route.TRACE).status is Status.PASSED
 
 
+@pytest.mark.parametrize("route", [Route.AOT, Route.DYNAMO])
+def test_a_detached_view_of_a_trained_output_raises_no_alarm(lab, route):
+    nodes = [call("y", "torch.sin", "x"), call("d", "torch.detach", "y"), call("v", "Tensor.unsqueeze", "d", 0)]
+    case = replace(case_of([tensor("x", 2, requires_grad=True)], nodes, ["y", "v"]), training=True)
+    assert lab.probe(case, route).status is Status.PASSED
+
+
 def test_a_later_call_is_judged(lab):
     case = case_of([tensor("x", 0, 3)], [call("y", "torch.relu", "x")])
     assert probe(lab, "relu_as_abs", case, Route.DYNAMO).status is Status.PASSED
