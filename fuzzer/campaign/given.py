@@ -23,6 +23,7 @@ from fuzzer.execute.protocol import COMPILE_SECONDS, Outcome, Route, screening_r
 from fuzzer.report.repro import CANNOT_TELL
 from fuzzer.triage.duplicates import Failing
 from fuzzer.workers.messages import WorkerLost
+from oracles import Kind
 
 SLOW_TO_COMPILE_NODES = 150
 
@@ -99,19 +100,28 @@ def _check_passes(lab: Lab, case: Case, path: Path) -> None:
 def judge_given(lab: Lab, case: Case, to_shrink: bool) -> Failing:
     """With plain torch.compile where the device is real. Custom passes have their graphs checked as well."""
     passes_route = Route.DYNAMO
-    if to_shrink and len(case.nodes) > SLOW_TO_COMPILE_NODES:
-        # Compiling it could take minutes, and what it shrinks to is confirmed in any case.
-        cheap = screening_route(case, lab.catalog)
-        if (screened := lab.probe(case, cheap)).failure and screened.fired:
-            return Failing(case, screened, cheap)
+    # Compiling a large case could take minutes, and what it shrinks to is confirmed in any case.
+    if to_shrink and len(case.nodes) > SLOW_TO_COMPILE_NODES and (screened := _screened(lab, case)):
+        return screened
     if case.device == FAKE_CUDA:
         return Failing(case, lab.probe(case, passes_route), passes_route)
     outcome = lab.probe(case, Route.COMPILE)
+    # A pass can leave a graph on which the compiler hangs later. Each further try of that would take minutes.
+    stuck_later = outcome.failure and outcome.failure.kind is Kind.TIMEOUT and not outcome.failure.inside
+    if stuck_later and (screened := _screened(lab, case)):
+        return screened
     if not outcome.failure and case.extra_passes:
         checked: Outcome = lab.probe(case, passes_route)
         if checked.failure and checked.failure.graph_check:
             return Failing(case, checked, passes_route)
     return Failing(case, outcome, Route.COMPILE)
+
+
+def _screened(lab: Lab, case: Case) -> Failing | None:
+    """The failure at the passes level, if there is one and a pass fired."""
+    route = screening_route(case, lab.catalog)
+    outcome = lab.probe(case, route)
+    return Failing(case, outcome, route) if outcome.failure and outcome.fired else None
 
 
 def run_repro(script: Path, python: str = sys.executable) -> str:

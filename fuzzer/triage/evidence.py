@@ -55,12 +55,16 @@ def gather(lab: Lab, case: Case, cause: Cause, confirm: bool) -> Evidence:
 def _confirm(lab: Lab, case: Case, cause: Cause, evidence: Evidence) -> None:
     outcome = lab.probe(case, Route.COMPILE, patience=patience(cause.failure))
     failure = outcome.failure
-    if failure and failure.kind is Kind.TIMEOUT and failure.inside != cause.failure.inside:
-        return  # it ran out of time somewhere else, which says nothing
+    late = failure is not None and failure.kind is Kind.TIMEOUT
     if failure and failure.kind is not cause.failure.kind and cause.culprit:
-        # Lowering may show the same fault in another way, but it must be this pass's.
+        # The rest of the compiler may show the same fault in another way, but it must be this pass's.
         control = lab.probe(case, Route.COMPILE, without=frozenset({cause.culprit}))
-        failure = None if failure.resembles(control.failure) else failure
+        if failure.resembles(control.failure):
+            if late:
+                return  # it is too slow to compile either way, which says nothing
+            failure = None
+    elif failure and late and (failure.kind, failure.inside) != (cause.failure.kind, cause.failure.inside):
+        return  # it ran out of time somewhere else
     evidence.confirmed = failure is not None
     evidence.failure = failure or evidence.failure
     evidence.ablation["inductor"] = _result(outcome)

@@ -1,0 +1,39 @@
+"""A pass can leave a graph on which a later stage hangs. The lab is scripted, since a real hang takes minutes."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from fuzzer.campaign.given import judge_given
+from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route
+from fuzzer.triage.attribution import Cause
+from fuzzer.triage.evidence import gather
+from oracles import Kind, Status
+from tests.cases import relu_of_addmm
+
+CULPRIT = Rewrite("fuse")
+CRASH = Outcome(Status.FAILED, Failure(Kind.CRASH, "the graph is broken"), (CULPRIT,))
+HANG = Outcome(Status.FAILED, Failure(Kind.TIMEOUT, "it did not end"), lost=True)
+
+
+def hanging_lab(without_the_pass):
+    def probe(case, route, without=(), **_):
+        if route is not Route.COMPILE:
+            return CRASH
+        return without_the_pass if without else HANG
+
+    return SimpleNamespace(probe=probe, catalog=SimpleNamespace(targets={}))
+
+
+@pytest.mark.parametrize(
+    ("without_the_pass", "confirmed", "kind"), [(Outcome(Status.PASSED), True, Kind.TIMEOUT), (HANG, None, Kind.CRASH)]
+)
+def test_a_hang_confirms_a_fault_only_if_it_goes_with_the_pass(without_the_pass, confirmed, kind):
+    cause = Cause(CRASH.failure, Route.TRACE, CULPRIT)
+    found = gather(hanging_lab(without_the_pass), relu_of_addmm(), cause, confirm=True)
+    assert (found.confirmed, found.failure.kind) == (confirmed, kind)
+
+
+def test_a_given_case_that_hangs_is_examined_at_the_passes_level():
+    failing = judge_given(hanging_lab(HANG), relu_of_addmm(), to_shrink=False)
+    assert (failing.outcome, failing.route) == (CRASH, Route.TRACE)
