@@ -24,8 +24,13 @@ def signature(error: BaseException, inside_pass: bool, custom_files: tuple[str, 
     own = [frame for frame in frames if "/fx_passes/" in frame.filename or frame.filename in custom_files]
     if inside_pass and (own := [frame for frame in own if not frame.name.startswith("<")]):
         # The line's text outlives its number, and the exception's type differs between real and fake tensors.
-        return f"{own[-1].name}: {(own[-1].line or '')[:80]}"
+        return f"{own[-1].name}: {code_of(own[-1].line or '')[:80]}"
     return ""
+
+
+def code_of(line: str) -> str:
+    """Without what linters and formatters change from one release to the next."""
+    return line.partition("  #")[0].rstrip(", ")
 
 
 def origin(error: BaseException | None, generates_code: bool) -> Origin:
