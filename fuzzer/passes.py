@@ -73,6 +73,7 @@ class Target:
     """A pass that the fuzzer aims at. `switch` is the config that turns it on, and is empty if it is on by default.
 
     A `helper` only normalizes a graph for other passes, so its changes do not make a case count as rewritten.
+    `unavailable` says why it cannot run at all, and `out_of_reach` why only a user's own graph can make it fire.
     """
 
     name: str
@@ -85,6 +86,7 @@ class Target:
     batch: bool = False
     extra: bool = False
     unavailable: str | None = None
+    out_of_reach: str | None = None
 
     def runs_on(self, device: str) -> bool:
         if self.unavailable or (device == FAKE_CUDA and (self.compile_only or "freezing" in self.switch)):

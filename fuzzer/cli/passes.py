@@ -33,6 +33,8 @@ def passes(
     for name, target in sorted(catalog.targets.items()):
         places = ", ".join(filter(target.runs_on, devices)) + " (compile level)" * target.compile_only
         families = ", ".join(sorted({recipe.family for recipe in all_recipes() if name in recipe.aims}))
+        if target.out_of_reach:
+            families = f"none: {target.out_of_reach}"
         row = [
             name,
             "pre-grad" if target.pre_grad else "later",

@@ -112,12 +112,15 @@ class Generator:
         return _with_calls(b, edits.pruned(case)), Genome(tuple(form.recorded), tuple(detail.recorded))
 
     def _usable(self, target: Target, device: str) -> bool:
-        return target.runs_on(device) and (self._selection.generates_code or not target.compile_only)
+        in_reach = not target.out_of_reach and (self._selection.generates_code or not target.compile_only)
+        return in_reach and target.runs_on(device)
 
     def _require_runnable(self, target: Target) -> None:
         if any(self._usable(target, device) for device in self._selection.devices):
             return
-        reason = target.unavailable or f"it does not run on {' or '.join(self._selection.devices)}"
+        reason = (
+            target.unavailable or target.out_of_reach or f"it does not run on {' or '.join(self._selection.devices)}"
+        )
         if target.compile_only and not self._selection.generates_code:
             reason = "it is applied in lowering, which --level passes leaves out"
         raise InputError(f"pass {target.name!r} cannot be fuzzed here: {reason}")

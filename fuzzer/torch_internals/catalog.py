@@ -19,6 +19,7 @@ _NEEDED = {
     "torch._inductor.fx_passes.split_cat": ("PRE_GRAD_PATTERNS", "POST_GRAD_PATTERNS"),
     "torch._inductor.pattern_matcher": ("PatternMatcherPass", "LoweringPatternEntry"),
 }
+_LARGE_TENSOR_BYTES = 16 << 20
 _HELPERS = ("normalization_pass", "normalization_aten_pass")
 _PERMUTE = ("linear_permute_fusion", "permute_linear_fusion", "permute_matmul_fusion")
 _ABOUT_PRODUCTS_OR_JOINS = re.compile(r"(^|_)(add|b|badd)?mm($|_)|bias|(^|_)cat(_|$)|split")
@@ -67,7 +68,7 @@ def _optional_targets() -> Iterator[Target]:
             fbgemm = name == "group_linear"
             missing = "it needs fbgemm_gpu" if fbgemm and not group_batch_fusion.has_fbgemm else None
             switch = {group: {name: {"require_fbgemm": True} if fbgemm else {}}}
-            yield Target(name, early, switch, batch=True, unavailable=missing)
+            yield Target(name, early, switch, batch=True, unavailable=missing, out_of_reach=_out_of_reach(name))
         for name, matcher in patterns.items():
             missing = None if matcher.patterns else "torch registers no pattern under this name"
             yield Target(name, early, {group: {name: {}}}, helper=name in _HELPERS, unavailable=missing)
@@ -94,7 +95,19 @@ def _default_targets() -> Iterator[Target]:
                         switch={"max_autotune_gemm": True} if name == "mm_plus_mm" else {},
                         gpu_only=name.startswith("unfuse") or name == "bmm_to_mm",
                         compile_only=isinstance(entry, LoweringPatternEntry),
+                        out_of_reach=_out_of_reach(name),
                     )
+
+
+def _out_of_reach(name: str) -> str | None:
+    from torch._inductor.fx_passes import group_batch_fusion
+
+    floor = getattr(group_batch_fusion, "CAT_LINEAR_CAT_TRAFFIC_FLOOR_BYTES", 0)
+    if name == "cat_linear" and floor > _LARGE_TENSOR_BYTES:
+        return f"it needs a tensor of {floor >> 20} MiB"
+    if "scaled_mm" in name:
+        return "it needs a float8 or float4 product"
+    return "it needs a Blackwell GPU and CuTe" if "quack" in name else None
 
 
 def _configured_targets() -> Iterator[Target]:

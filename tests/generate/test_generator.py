@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 
 import pytest
@@ -18,6 +19,15 @@ BOTH = ("cpu", "fake-cuda")
 def cases(lab, count, seed=0, **selection):
     generator = Generator(lab.catalog, Selection(**{"devices": BOTH, **selection}))
     return [generator.case(seed, index)[0] for index in range(count)]
+
+
+def test_a_pass_that_is_out_of_reach_is_not_aimed_at_and_says_why(lab):
+    target = dataclasses.replace(lab.catalog.targets["batch_linear"], out_of_reach="it needs a huge tensor")
+    catalog = dataclasses.replace(lab.catalog, targets=lab.catalog.targets | {target.name: target})
+    generator = Generator(catalog, Selection(families=("fanout",)))
+    assert not any(target.enabled_in(generator.case(0, index)[0]) for index in range(60))
+    with pytest.raises(InputError, match="it needs a huge tensor"):
+        Generator(catalog, Selection(passes=(target.name,)))
 
 
 def test_a_case_depends_only_on_its_seed_and_number(lab):
