@@ -57,9 +57,12 @@ class Campaign:
         self.under_test = self._generator.under_test
         corpus = self._corpus = entries.load_all(plan.corpus)
         level = plan.search.level
-        policy = Policy(plan.minimize, level is not Level.PASSES, prefers_cpu="cpu" in selection.devices)
-        ledger = Ledger(lab, root, policy, corpus, on_finding, started=started)
         exclusive = bool(selection.passes or selection.custom)
+        control = None if exclusive else Route.TRACE
+        policy = Policy(
+            plan.minimize, level is not Level.PASSES, prefers_cpu="cpu" in selection.devices, control=control
+        )
+        ledger = Ledger(lab, root, policy, corpus, on_finding, started=started)
         self._desk = TriageDesk(ledger, store, self.under_test, exclusive, bounded=plan.seconds < math.inf)
         self._summary = Summary(torch=lab.catalog.torch)
         self._done: set[int] = set()

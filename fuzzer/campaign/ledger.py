@@ -17,6 +17,7 @@ from fuzzer.execute.protocol import Route
 from fuzzer.report import folder
 from fuzzer.triage import evidence
 from fuzzer.triage.attribution import Cause, attribute, cheapest_route, wording
+from fuzzer.triage.control import blamed_elsewhere
 from fuzzer.triage.duplicates import Failing, Symptom
 from fuzzer.triage.finding import Finding, Identity, Novelty
 from fuzzer.triage.reduction import Effort, Reduced, root_symptom, shrink
@@ -33,6 +34,7 @@ class Policy:
 
     Without `shrinks`, folders hold the original case. With `finds_roots`, a failure that only follows from an
     earlier one is filed under that. With `prefers_cpu`, a `fake-cuda` failure that the CPU has too is filed there.
+    `control` is the route by which the blame is checked again on the shrunk case, if by any.
     """
 
     shrinks: bool = True
@@ -40,6 +42,7 @@ class Policy:
     cheapens: bool = True
     finds_roots: bool = True
     prefers_cpu: bool = False
+    control: Route | None = None
 
 
 @dataclass
@@ -66,6 +69,10 @@ class Ledger:
         ):
             failing, cause = earlier, root_cause
         reduced = shrink(self.lab, failing.case, failing.outcome, cause, effort)
+        with contextlib.suppress(Stopped):
+            if other := self._blamed_elsewhere(reduced):
+                failing, cause = other
+                reduced = shrink(self.lab, failing.case, failing.outcome, cause, effort)
         assert failing.outcome.failure
         wordings = dict.fromkeys(map(wording, (cause.failure, failing.outcome.failure)))
         seen = [(reduced.identity, words) for words in wordings]
@@ -116,6 +123,13 @@ class Ledger:
                 finding = folder.sighted(finding, self.lab, seen)
             self.findings[name] = replace(finding, count=finding.count + 1)
             return self.findings[name]
+
+    def _blamed_elsewhere(self, reduced: Reduced) -> tuple[Failing, Cause] | None:
+        if self.policy.control is None:
+            return None
+        # Few faults need training, and those depend most on what the compiled forward graph returns.
+        compiles = self.policy.confirms and reduced.case.training
+        return blamed_elsewhere(self.lab, reduced, Route.COMPILE if compiles else self.policy.control)
 
     def _earlier_fault(self, failing: Failing, cause: Cause) -> Failing | None:
         """If the fusions that the culprit needs already fail without it, it was handed a wrong graph."""

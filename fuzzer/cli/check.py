@@ -20,6 +20,7 @@ from fuzzer.cli import arguments as shared
 from fuzzer.cli import display
 from fuzzer.corpus import entries
 from fuzzer.errors import InputError
+from fuzzer.execute.protocol import Route
 from fuzzer.report.summary import Summary, visit_of
 from fuzzer.triage.finding import Novelty
 from fuzzer.triage.reduction import Effort
@@ -90,7 +91,8 @@ def _examine(
             given.Given(c.label, replace(c.case, extra_passes=tuple(dict.fromkeys((*c.case.extra_passes, *names)))))
             for c in cases
         ]
-        ledger = Ledger(harness.lab, harness.root, Policy(shrinks, finds_roots=False), entries.load_all(corpus))
+        policy = Policy(shrinks, finds_roots=False, control=Route.COMPILE)
+        ledger = Ledger(harness.lab, harness.root, policy, entries.load_all(corpus))
         with _stopped_by_interrupt(harness.lab.executor):
             summary, failed, unjudged = _judge_all(harness, ledger, cases, seconds)
             if shrinks:
