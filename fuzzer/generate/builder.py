@@ -73,15 +73,15 @@ class Builder:
     def size(self) -> int:
         """Large sizes multiply, so one that meets a large input is cut down."""
         size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _TILE_SIZES if self.tiling else _SIZES)
-        latest = max((math.prod(spec.layout.shape[:-1]) for spec in self.inputs[-4:]), default=1)
-        return min(size, max(MAX_ELEMENTS // max(latest, 1), 2))
+        latest = max((_rows(spec.layout.shape) for spec in self.inputs[-4:]), default=1)
+        return min(size, max(MAX_ELEMENTS // latest, 2))
 
     def sizes(self, count: int) -> Shape:
         """Equal sizes hide transposed indices from shape checks, so they get more than their share."""
         sizes: list[int] = []
         for _ in range(count):
             size = self.detail.pick(sizes) if sizes and self.odd(0.15) else self.size()
-            sizes.append(size if size * math.prod(sizes) <= MAX_ELEMENTS else 2)
+            sizes.append(size if _extent((*sizes, size)) <= MAX_ELEMENTS else 2)
         return tuple(sizes)
 
     def other_dtype(self, integers: bool = False) -> str:
@@ -141,6 +141,16 @@ class Builder:
             self._used.add(value.ref.name)
             return value.ref
         return value  # type: ignore[no-any-return]
+
+
+def _extent(shape: Shape) -> int:
+    """A size of 0 counts as 1, since a product over that dimension has all the others in its result."""
+    return math.prod(size or 1 for size in shape)
+
+
+def _rows(shape: Shape) -> int:
+    """How many rows a product with this operand has. An empty operand may be contracted over any of its zeros."""
+    return _extent(shape if 0 in shape else shape[:-1])
 
 
 def promoted(*dtypes: str) -> str:

@@ -1,4 +1,5 @@
 import dataclasses
+import math
 from collections import Counter
 
 import pytest
@@ -8,6 +9,8 @@ from fuzzer.case import files
 from fuzzer.errors import InputError
 from fuzzer.execute import program
 from fuzzer.execute.protocol import screening_route
+from fuzzer.generate.builder import MAX_ELEMENTS, Builder, Setting
+from fuzzer.generate.draw import Draw, seeded
 from fuzzer.generate.generator import Generator, Selection
 from fuzzer.generate.recipes import family_names
 from fuzzer.triage import traits
@@ -28,6 +31,15 @@ def test_a_pass_that_is_out_of_reach_is_not_aimed_at_and_says_why(lab):
     assert not any(target.enabled_in(generator.case(0, index)[0]) for index in range(60))
     with pytest.raises(InputError, match="it needs a huge tensor"):
         Generator(catalog, Selection(passes=(target.name,)))
+
+
+def test_a_size_of_zero_does_not_lift_the_limit_on_the_others():
+    draw = Draw(seeded("sizes"))
+    builder = Builder(draw, draw, Setting("cpu", "float32", ("float32",), False, None, False, False, oddity=9))
+    shapes = [builder.sizes(5) for _ in range(5000)]
+    extents = [math.prod(filter(None, shape)) for shape in shapes if 0 in shape]
+    assert len(extents) > 100
+    assert max(extents) <= MAX_ELEMENTS * 2**3  # past the limit, each further size is 2
 
 
 def test_a_case_depends_only_on_its_seed_and_number(lab):
