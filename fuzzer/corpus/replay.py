@@ -168,4 +168,12 @@ def _is_due_to(lab: Lab, name: str | None, case: Case, route: Route, failure: Fa
     if failure.inside and failure.inside.name == name:
         return True
     control = lab.probe(case, route, without=frozenset({Rewrite(name)}), patience=patience(failure))
-    return not failure.resembles(control.failure)
+    if not failure.resembles(control.failure):
+        return True
+    # Another faulty pass may have taken over the nodes that this one left.
+    helpers = frozenset(Rewrite(target.name) for target in lab.catalog.targets.values() if target.helper)
+    alone, bare = (
+        lab.probe(case, route, only=switches, patience=patience(failure)).failure
+        for switches in (helpers | {Rewrite(name)}, helpers - {Rewrite(name)})
+    )
+    return failure.resembles(alone) and not failure.resembles(bare)

@@ -53,6 +53,13 @@ def test_the_same_kind_from_another_pass_is_not_the_known_one(planted, entry_of)
     assert "stays without fixed" in trial.detail
 
 
+def test_a_fault_is_still_known_when_another_pass_would_make_the_same_mistake(pool, passes_file, entry_of):
+    broken = CustomPass.from_file(passes_file, "broken", Stage.PRE_GRAD)
+    passes_file.with_name("twin.py").write_text(passes_file.read_text() + "\n\ntwin = broken\n")
+    lab = Lab.open(pool, (broken, CustomPass.from_file(passes_file.with_name("twin.py"), "twin", Stage.PRE_GRAD)))
+    assert replay(lab, entry_of(also=("twin",), route="aot")).result is Result.FAILS
+
+
 @pytest.mark.parametrize(
     ("fields", "options", "cause"),
     [
