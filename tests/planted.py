@@ -112,3 +112,19 @@ def segfaults(graph):
 def hangs(graph):
     if _calls(graph, aten.relu.default):
         time.sleep(3600)
+
+
+def clamps_index(graph):
+    """For pre_grad. Correct on every valid call."""
+    for node in _calls(graph, torch.index_select):
+        source, dim, index = node.args
+        with graph.inserting_before(node):
+            last = source.meta["example_value"].shape[dim] - 1
+            node.update_arg(2, graph.call_function(torch.clamp_max, (index, last)))
+
+
+def mm_as_matmul(graph):
+    """For pre_grad. Correct, and computes the new node's metadata itself."""
+    for node in _calls(graph, torch.mm):
+        value = torch.matmul(*(operand.meta["example_value"] for operand in node.args))
+        _replace(graph, node, torch.matmul, *node.args).meta["example_value"] = value

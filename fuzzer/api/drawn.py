@@ -18,7 +18,7 @@ from fuzzer.generate.generator import Generator, Selection
 from fuzzer.passes import CustomPass
 from fuzzer.report.folder import pass_forms
 from fuzzer.report.repro import repro_script
-from fuzzer.triage.attribution import patience
+from fuzzer.triage.attribution import is_tracings_fault, patience
 from fuzzer.workers.pool import LocalPool, machine_has_gpu
 
 
@@ -54,7 +54,7 @@ def check_case(
         case, under_test = replace(case, extra_passes=(custom[0].name,)), {custom[0].name}
     route = Route.COMPILE if compiles else screening_route(case, lab.catalog)
     outcome = lab.probe(case, route, screening=True)
-    if failure := outcome.failure:
+    if (failure := outcome.failure) and not is_tracings_fault(case, failure, under_test):
         case, off = outcome.variant or case, frozenset(map(Rewrite, under_test))
         if not (custom and failure.resembles(lab.probe(case, route, without=off, patience=patience(failure)).failure)):
             title = f"{failure.kind}: {failure.detail}"

@@ -12,7 +12,7 @@ from fuzzer.corpus.entries import Entry
 from fuzzer.execute.protocol import Origin, Rewrite, screening_route
 from fuzzer.report import folder
 from fuzzer.triage import evidence
-from fuzzer.triage.attribution import Cause, patience, wording
+from fuzzer.triage.attribution import Cause, is_tracings_fault, patience, wording
 from fuzzer.triage.duplicates import Failing, Symptom, recognise
 from fuzzer.triage.finding import Finding
 from fuzzer.triage.reduction import Effort, Reduced
@@ -122,7 +122,7 @@ class TriageDesk:
         assert failure
         if failure.inside and failure.inside.name in self._under_test:
             return False
-        if failure.origin is Origin.EAGER:
+        if failure.origin is Origin.EAGER or is_tracings_fault(failing.case, failure, self._under_test):
             return True
         if not outcome.lost and self._under_test.isdisjoint(rewrite.name for rewrite in outcome.fired):
             return True

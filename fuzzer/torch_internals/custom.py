@@ -101,8 +101,10 @@ class _Hook(_InferenceAware):  # type: ignore[misc]
         for custom, function in self._passes:
             if self._recording.allows(Rewrite(custom.name)):
                 arguments = (graph, is_inference) if _wants_inference(function) else (graph,)
-                # Autograd aborts the process on a fake CUDA tensor that requires a gradient.
-                relabels = self._relabels and (custom.stage is Stage.JOINT or not torch.is_grad_enabled())
+                # Autograd aborts the process on a fake CUDA tensor that requires a gradient, and the CPU's autocast
+                # skips one, so that a pass would compute other dtypes than the graph has.
+                ambient = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+                relabels = self._relabels and (custom.stage is Stage.JOINT or not ambient)
                 with labelled_cuda(graph) if relabels else contextlib.nullcontext():
                     self._run(custom.name, graph, functools.partial(function, *arguments))
 

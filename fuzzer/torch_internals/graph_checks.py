@@ -25,6 +25,8 @@ def check_graph(graph: Graph, changed: Sequence[Node], rewrite: Rewrite) -> Fail
     except (RuntimeError, AssertionError) as error:
         detail = f"the graph fails lint after the pass: {str(error).partition(chr(10))[0][:200]}"
         return Failure(Kind.CRASH, detail, LINT, inside=rewrite, graph_check=True)
+    if graph.find_nodes(op="call_function", target=torch.amp.autocast_mode._enter_autocast):
+        return None  # a node's dtype then depends on where it stands
     computed: dict[Node, Any] = {}
     for node in changed:
         recorded, actual = _recorded(node), _computed(node, computed)

@@ -9,10 +9,14 @@ from pathlib import Path
 
 import pytest
 from hypothesis import Phase, given, settings
+from msgspec.structs import replace
 
 import fuzzer
 from fuzzer.api.arguments import located
+from fuzzer.case.model import Data, Fill
+from fuzzer.execute.protocol import Route
 from fuzzer.passes import Stage
+from tests.cases import PLANTED, call, case_of, tensor, with_planted
 
 ROOT = Path(__file__).parents[2]
 QUICK = {"level": "passes", "devices": "cpu", "families": "addmm", "workers": 1}
@@ -127,3 +131,12 @@ def test_a_file_that_fuzzes_when_imported_is_refused(lab, tmp_path):
 def test_the_api_loads_without_torch():
     code = "import sys; from fuzzer import fuzz_pass, cases, check_case; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_a_pass_is_not_blamed_for_an_invalid_call_that_tracing_let_through(lab):
+    index = tensor("i", 2, dtype="int64", data=Data(Fill.CONSTANT, 99.0))
+    case = case_of([tensor("x", 3), index], [call("y", "torch.index_select", "x", 0, "i")])
+    planted = with_planted(lab, "clamps_index", Stage.PRE_GRAD)
+    outcome = planted.probe(replace(case, extra_passes=("clamps_index",)), Route.PRE_GRAD)
+    assert outcome.failure.kind == "accepts-invalid"
+    assert fuzzer.check_case(case, f"{PLANTED}:clamps_index@pre_grad")

@@ -72,6 +72,13 @@ def test_a_detached_view_of_a_trained_output_raises_no_alarm(lab, route):
     assert lab.probe(case, route).status is Status.PASSED
 
 
+def test_a_correct_pre_grad_pass_raises_no_alarm_under_autocast_on_fake_cuda(lab):
+    nodes = [call("y", "torch.mm", "x", "x"), call("z", "operator.add", "y", 2)]
+    case = case_of([tensor("x", 3, 3)], nodes, device="fake-cuda", autocast="bfloat16")
+    outcome = probe(lab, "mm_as_matmul", case, Route.PRE_GRAD, Stage.PRE_GRAD)
+    assert (outcome.status, Rewrite("mm_as_matmul") in outcome.fired) == (Status.PASSED, True)
+
+
 def test_a_later_call_is_judged(lab):
     case = case_of([tensor("x", 0, 3)], [call("y", "torch.relu", "x")])
     assert probe(lab, "relu_as_abs", case, Route.DYNAMO).status is Status.PASSED
