@@ -73,7 +73,7 @@ class Campaign:
             [functools.partial(self._desk.replay, entry) for entry in corpus if self._concerns(entry, exclusive)]
             + [functools.partial(self._revisit, number) for number in store.untriaged()]
         )
-        self._guidance = self._restored_guidance()
+        self._guidance = self._restored_guidance(exclusive)
         self._position = 0
         limited = plan.seconds < math.inf
         self._sample = CompileSample(limited)
@@ -120,12 +120,11 @@ class Campaign:
             cases.elsewhere, cases.untriaged = self._store.count_elsewhere(), len(self._store.untriaged())
         return summary
 
-    def _restored_guidance(self) -> guidance.Guidance:
+    def _restored_guidance(self, exclusive: bool) -> guidance.Guidance:
         own = self._root / guidance.FILE
         path = own if own.exists() else self._plan.guidance
-        named = bool(self._search.selection.custom or self._search.selection.passes)
-        share = (NAMED_RELATIVES_SHARE if named else RELATIVES_SHARE) * self._search.guided
-        return guidance.Guidance(share, guidance.Memory.read(path) if path else guidance.Memory(), named)
+        share = (NAMED_RELATIVES_SHARE if exclusive else RELATIVES_SHARE) * self._search.guided
+        return guidance.Guidance(share, guidance.Memory.read(path) if path else guidance.Memory(), exclusive)
 
     def _concerns(self, entry: entries.Entry, exclusive: bool) -> bool:
         selection, target = self._search.selection, self._lab.catalog.targets.get(entry.identity.pass_name or "")
