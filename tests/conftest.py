@@ -31,10 +31,17 @@ def lab(pool):
     return Lab.open(pool)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def importable():
+    """Lets the processes that tests start import this checkout, also where it is not installed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT), prepend=":")
+        yield
+
+
 @pytest.fixture
-def fusefuzz(tmp_path, monkeypatch):
+def fusefuzz(tmp_path):
     """Runs the command in `tmp_path`. The result also has the `summary` of the folder given as --out."""
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
 
     def run(*arguments):
         arguments = list(map(str, arguments))

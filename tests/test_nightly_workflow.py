@@ -35,7 +35,7 @@ def step(tmp_path):
     for name, module in (("fusefuzz", "fuzzer"), ("pytest", "pytest -p fuzzer.corpus.plugin")):
         (tools / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -m {module} "$@"\n')
         (tools / name).chmod(0o755)
-    runner = {"PATH": f"{tools}:{os.environ['PATH']}", "PYTHONPATH": str(ROOT), "GITHUB_STEP_SUMMARY": "summary.md"}
+    runner = {"PATH": f"{tools}:{os.environ['PATH']}", "GITHUB_STEP_SUMMARY": "summary.md"}
 
     def run(name, status=0, **variables):
         environment = {**os.environ, **workflow["env"], **runner, "SEED": "1", "SHARDS": "2", **variables}

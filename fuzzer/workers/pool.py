@@ -25,6 +25,8 @@ SLEEP_DISCOUNT = 1.5  # a job may rightly wait a while, as for another worker's 
 JOB_MEMORY_BYTES = 6 << 30
 # torch leaks a little with each compilation, so a worker is replaced once it has grown this much.
 GROWTH_BYTES = 400 << 20
+# CUDA's libraries and Triton load their parts at first use. That is no leak, and a new worker would load them again.
+GPU_LIBRARY_BYTES = 2 << 30
 JOBS_PER_WORKER = 4000
 
 _ENVIRONMENT = {
@@ -58,6 +60,7 @@ class LocalPool:
 
     def __init__(self, width: int, gpu: bool) -> None:
         self.width = width
+        self._growth = GROWTH_BYTES + GPU_LIBRARY_BYTES * gpu
         self._stopped = threading.Event()
         self._lock = threading.Lock()
         self._ready = False
@@ -136,7 +139,7 @@ class LocalPool:
                 reply.spent
                 or fresh
                 or worker.jobs >= JOBS_PER_WORKER
-                or _resident(worker) > worker.resident + GROWTH_BYTES
+                or _resident(worker) > worker.resident + self._growth
             ):
                 self._retire(slot)
         finally:
@@ -146,7 +149,7 @@ class LocalPool:
         return reply.result  # type: ignore[return-value]
 
     def _exchange(self, slot: int, job: Job[Any]) -> Reply:
-        if slot in self._workers and self._workers[slot].connection.poll():
+        if slot in self._workers and _has_died(self._workers[slot]):
             self._retire(slot)  # it was killed while idle, which is no case's fault
         worker = self._workers.get(slot) or self._start(slot)
         try:
@@ -214,6 +217,14 @@ class LocalPool:
             ending = self._channel.recv()
         worker.connection.close()
         return ending
+
+
+def _has_died(idle: _Worker) -> bool:
+    """The connection of a worker with threads, as CUDA starts them, stays open until the last of those has ended."""
+    try:
+        return idle.connection.poll() or idle.process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def _activity(process: psutil.Process) -> tuple[float, bool]:

@@ -8,13 +8,11 @@ from fuzzer.corpus import entries, plugin
 from fuzzer.triage.finding import Growth, Identity
 from oracles import Kind
 
-ROOT = Path(__file__).parents[2]
 
 
 def run_pytest(folder, *arguments):
     command = [sys.executable, "-m", "pytest", "-p", plugin.__name__, *arguments]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 
 def test_each_entry_is_a_test_whose_outcome_follows_its_records(tmp_path, passes_file, entry_of, lab):

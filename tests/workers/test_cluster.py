@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -24,7 +23,6 @@ from fuzzer.workers.messages import ReadCatalog, Stopped
 from oracles import Status
 
 pytest.importorskip("distributed")
-ROOT = Path(__file__).parents[2]
 CASES = 30
 
 # It changes nothing, but holds up the first case after the file `arm` appears, and says which Dask worker has it.
@@ -59,7 +57,7 @@ def dask(tmp_path_factory):
 
         def start(module, *arguments, **variables):
             command = [sys.executable, "-m", f"distributed.cli.{module}", *local, *arguments]
-            environment = {**os.environ, "PYTHONPATH": str(ROOT), "DASK_TEMPORARY_DIRECTORY": str(folder), **variables}
+            environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder), **variables}
             process = stack.enter_context(subprocess.Popen(command, cwd=folder, env=environment))
             stack.callback(process.kill)
             return process

@@ -1,3 +1,4 @@
+import itertools
 import os
 import signal
 import threading
@@ -5,10 +6,14 @@ import time
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
+from fuzzer.case.vocabulary import FLOATS
+from fuzzer.execute.protocol import Probe, Route
 from fuzzer.workers import pool as pools
 from fuzzer.workers.messages import Stopped, WorkerBug, WorkerLost
 from fuzzer.workers.pool import LocalPool
+from tests.cases import relu_of_addmm
 from tests.jobs import Call
 
 
@@ -24,6 +29,22 @@ def test_a_worker_killed_while_idle_is_no_jobs_fault(pool):
     while process.status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.01)
     assert pool.run(Call(os.getpid)) != process.pid
+
+
+def test_a_worker_that_has_grown_is_replaced():
+    with LocalPool(1, gpu=False) as own:
+        first = own.run(Call(os.getpid))
+        own.run(Call(exec, (f"import sys; sys.leak = b'x' * {pools.GROWTH_BYTES + (50 << 20)}",)))
+        assert own.run(Call(os.getpid)) != first
+
+
+@pytest.mark.gpu
+def test_loading_a_gpus_kernels_does_not_cost_a_worker():
+    with LocalPool(1, gpu=True) as own:
+        first = own.run(Call(os.getpid))
+        for dtype, route in itertools.product(FLOATS, (Route.AOT, Route.COMPILE)):
+            own.run(Probe(replace(relu_of_addmm(dtype, training=True), device="cuda"), route))
+        assert own.run(Call(os.getpid)) == first
 
 
 def test_a_job_that_takes_too_much_memory_is_ended(pool, monkeypatch):
