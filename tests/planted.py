@@ -128,3 +128,9 @@ def mm_as_matmul(graph):
     for node in _calls(graph, torch.mm):
         value = torch.matmul(*(operand.meta["example_value"] for operand in node.args))
         _replace(graph, node, torch.matmul, *node.args).meta["example_value"] = value
+
+
+def mm_renamed(graph):
+    """For pre_grad. Correct, and keeps the metadata that Dynamo recorded."""
+    for node in _calls(graph, torch.mm):
+        _replace(graph, node, torch.matmul, *node.args)

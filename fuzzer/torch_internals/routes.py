@@ -18,6 +18,7 @@ from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.fx_passes import freezing_patterns
 from torch._inductor.fx_passes.post_grad import view_to_reshape
+from torch._inductor.utils import align_inputs_from_check_idxs
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
@@ -56,8 +57,10 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
             stack.enter_context(fake_cuda.gpu_gates_open())
             if not case.training:
                 stack.enter_context(_joint_passes_on_fake_cuda())
-            if case.training or not case.config.get("force_shape_pad"):  # deciding whether to pad times real kernels
-                stack.enter_context(config.patch(shape_padding=False))
+        # Unless forced, pad_mm decides by timing kernels, which makes a verdict vary and holds up all workers of a GPU.
+        pads = case.config.get("force_shape_pad") and not (pretending and case.training)
+        if not pads and probe.route is not Route.COMPILE:
+            stack.enter_context(config.patch(shape_padding=False))
         if case.config.get("freezing"):
             _prepare_freezing(recording)
         if probe.route is Route.PRE_GRAD:
@@ -213,6 +216,7 @@ def _post_grad_only(case: Case, module: fx.GraphModule, examples: Sequence[Any],
     output = module.graph.output_node()
     promised = output.meta.get("original_output_strides") or itertools.repeat(None)
     orders = [_dense_order(result, strides) for result, strides in zip(output.args[0], promised, strict=False)]  # type: ignore[arg-type]
+    realigning = _realigning(module.graph, examples, options.get("static_input_idxs", ()))
     with V.set_fake_mode(mode), fake_cuda.labelled_cuda(module.graph) if pretending else contextlib.nullcontext():
         compile_fx._recursive_post_grad_passes(module, is_inference=options.get("is_inference", False))
     view_to_reshape(module)  # lowering treats the two alike
@@ -226,8 +230,18 @@ def _post_grad_only(case: Case, module: fx.GraphModule, examples: Sequence[Any],
         args.clear()
         return [r.detach() if isinstance(r, Tensor) and r._is_view() and id(r) not in given else r for r in results]
 
-    boxed._boxed_call = True  # type: ignore[attr-defined]
-    return boxed
+    call = realigning(boxed)
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def _realigning(graph: fx.Graph, examples: Sequence[Any], static: Sequence[int]) -> Callable[[Function], Function]:
+    """On a GPU, Inductor copies an input that has lost the alignment of its example, and passes may rely on that."""
+    updates = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+    updated = {node.args[0] for node in updates}
+    positions = {i for i, node in enumerate(graph.find_nodes(op="placeholder")) if node in updated}
+    watched = compile_fx.get_input_idxs_to_check(examples, static)
+    return lambda boxed: align_inputs_from_check_idxs(boxed, watched, positions)
 
 
 def _dense_order(result: Any, promised: Any) -> list[int] | None:

@@ -79,6 +79,12 @@ def test_a_correct_pre_grad_pass_raises_no_alarm_under_autocast_on_fake_cuda(lab
     assert (outcome.status, Rewrite("mm_as_matmul") in outcome.fired) == (Status.PASSED, True)
 
 
+def test_metadata_inside_an_autocast_scope_raises_no_alarm(lab):
+    product = replace(call("y", "torch.mm", "x", "x"), scopes=("autocast:bfloat16",))
+    outcome = probe(lab, "mm_renamed", case_of([tensor("x", 3, 3)], [product]), Route.DYNAMO, Stage.PRE_GRAD)
+    assert (outcome.status, Rewrite("mm_renamed") in outcome.fired) == (Status.PASSED, True)
+
+
 def test_a_later_call_is_judged(lab):
     case = case_of([tensor("x", 0, 3)], [call("y", "torch.relu", "x")])
     assert probe(lab, "relu_as_abs", case, Route.DYNAMO).status is Status.PASSED

@@ -76,6 +76,19 @@ def test_on_cuda_relu_is_fused_only_where_the_kernel_keeps_nan(fusions, affine, 
     assert fusions(f"torch.relu({affine})", shapes, device=device, **settings) == expected
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("route", [Route.DYNAMO, Route.COMPILE])
+def test_nan_is_kept_when_a_later_call_has_a_misaligned_weight(lab, program, route):
+    shapes = {"x": (8, 8), "w": (8, 8), "b": Input("b", Layout((8,)), "float16", Data(poison="nan"))}
+    settings = {
+        "device": "cuda",
+        "extra_passes": ("addmm_activation",),
+        "later_calls": ({"w": Layout((8, 8), offset=2)},),
+    }
+    outcome = lab.probe(program(f"torch.relu({ADDMM})", shapes, "float16", **settings), route)
+    assert (outcome.status, Rewrite("addmm_activation") in outcome.fired) == (Status.PASSED, True)
+
+
 def test_without_strict_it_fuses_there_too(lab, program, tmp_path):
     (path := tmp_path / "lax.py").write_text("import fuzzer\nlax = fuzzer.AddmmActivation(strict=False)\n")
     lab = Lab.open(lab.executor, (CustomPass.parse(f"{path}:lax"),))

@@ -1,6 +1,7 @@
 """The systems under test are really reached: these tests look at the kernels that a judged case calls."""
 
 import pytest
+import torch
 from msgspec.structs import replace
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -119,6 +120,19 @@ def test_operands_of_mixed_alignment_reach_the_kernel_as_they_are(lab, program, 
     case = program("F.linear(x3, wt, b)", inputs, device=device)
     assert [products.misalignments for products in products_of(case)] == [[[2, 8, 0]]] * 2
     assert lab.probe(case, Route.AOT).status is Status.PASSED
+
+
+@pytest.mark.parametrize("device", ["cpu", GPU])
+def test_an_input_that_loses_its_alignment_is_copied_on_a_gpu_as_inductor_does(lab, program, device):
+    case = program("Tensor.add_(x, 1), torch.mm(x, w)", device=device, later_calls=({"x": Layout((6, 32), offset=1)},))
+    with routes.compiler(Probe(case, Route.DYNAMO), function_of(case), Recording()) as compiled:
+        compiled(*input_maker(case)())
+        inputs = input_maker(case, 1)()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            compiled(*inputs)
+    assert inputs[0].data_ptr() % 16 == 4
+    assert ("aten::clone" in {event.name for event in profile.events()}) == (device == "cuda")
+    assert lab.probe(case, Route.DYNAMO).status is Status.PASSED
 
 
 def test_the_misaligned_family_mixes_alignments_within_one_product(lab):
