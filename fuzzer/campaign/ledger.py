@@ -99,12 +99,12 @@ class Ledger:
                 cause = reduced.cause if case is reduced.case else first
                 if case is not reduced.case and first.failure.kind is not reduced.identity.kind:
                     case, cause = reduced.case, reduced.cause
-                found = evidence.gather(self.lab, case, cause, self.policy.confirms)
+                found = evidence.gather(self.lab, evidence.unpadded(case, cause), cause, self.policy.confirms)
                 if found.confirmed is False and case is not failing.case and first.failure.kind is cause.failure.kind:
                     # Lowering treats tiny tensors in its own ways, so the original may show what the least does not.
                     whole = evidence.gather(self.lab, failing.case, first, confirm=True)
                     case, found = (failing.case, whole) if whole.confirmed else (case, found)
-                self.file(folder.finding_of(self.lab, reduced, case, found), case, found)
+                self.file(folder.finding_of(self.lab, reduced, case, found), evidence.unpadded(case, cause), found)
         return name
 
     def file(self, finding: Finding, case: Case, found: evidence.Evidence) -> None:

@@ -32,6 +32,18 @@ def on_real_device(lab: Lab, case: Case) -> Case | None:
     return replace(case, device="cuda") if lab.catalog.gpus else None
 
 
+def unpadded(case: Case, cause: Cause) -> Case:
+    """On a GPU, pad_mm times a product with unaligned sizes before other passes see it, and an invalid one then raises.
+
+    That would hide the fault from the repro, although the same call with aligned sizes has it.
+    """
+    timed = case.device != "cpu" and not case.config.get("force_shape_pad")
+    multiplies = any(word in node.op for node in case.nodes for word in ("mm", "matmul", "linear"))
+    if cause.failure.kind is Kind.ACCEPTS_INVALID and timed and multiplies:
+        return replace(case, config=case.config | {"shape_padding": False})
+    return case
+
+
 def gather(lab: Lab, case: Case, cause: Cause, confirm: bool) -> Evidence:
     """As much as can be had before the workers are stopped."""
     evidence = Evidence(cause.failure)

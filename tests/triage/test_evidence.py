@@ -3,11 +3,12 @@
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from fuzzer.campaign.given import judge_given
 from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route
 from fuzzer.triage.attribution import Cause
-from fuzzer.triage.evidence import gather
+from fuzzer.triage.evidence import gather, unpadded
 from oracles import Kind, Status
 from tests.cases import relu_of_addmm
 
@@ -37,3 +38,17 @@ def test_a_hang_confirms_a_fault_only_if_it_goes_with_the_pass(without_the_pass,
 def test_a_given_case_that_hangs_is_examined_at_the_passes_level():
     failing = judge_given(hanging_lab(HANG), relu_of_addmm(), to_shrink=False)
     assert (failing.outcome, failing.route) == (CRASH, Route.TRACE)
+
+
+@pytest.mark.parametrize(
+    ("device", "kind", "config"),
+    [
+        ("fake-cuda", Kind.ACCEPTS_INVALID, {"shape_padding": False}),
+        ("cuda", Kind.ACCEPTS_INVALID, {"shape_padding": False}),
+        ("cuda", Kind.VALUES, {}),
+        ("cpu", Kind.ACCEPTS_INVALID, {}),
+    ],
+)
+def test_an_invalid_product_is_kept_from_being_timed_on_a_gpu(device, kind, config):
+    cause = Cause(Failure(kind, ""), Route.TRACE, CULPRIT)
+    assert unpadded(replace(relu_of_addmm(), device=device), cause).config == config
