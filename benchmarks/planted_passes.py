@@ -336,7 +336,101 @@ def sizes_of_first_call(node: Node, call: Writer) -> Node | None:
     return call(MM, call(SLICE, node.args[0], 0, 0, rows if type(rows) is int else rows.node.hint), node.args[1])
 
 
+@planted(FAULTY, "post_grad_pre", ADDMM)
+def single_column_forgets_beta(node: Node, call: Writer) -> Node | None:
+    """The result has one column, and there is a `beta`."""
+    if not has_fixed_sizes(node):
+        return None
+    beta, alpha = scales(node)
+    return call(ADDMM, *node.args, beta=1 if value(node).shape[1] == 1 else beta, alpha=alpha)
+
+
+@planted(FAULTY, "post_grad_pre", ADDMM)
+def alpha_saturates(node: Node, call: Writer) -> Node | None:
+    """`alpha` is above 15."""
+    beta, alpha = scales(node)
+    return call(ADDMM, *node.args, beta=beta, alpha=min(alpha, 15))
+
+
+@planted(FAULTY, "post_grad_pre", ADDMM)
+def half_aligned_bias(node: Node, call: Writer) -> Node | None:
+    """Half precision only, and the bias starts 8 bytes past a 16-byte boundary."""
+    bias, known = node.args[0], value(node.args[0])
+    if bias.op != "placeholder" or not has_fixed_sizes(node) or type(offset := known.storage_offset()) is not int:
+        return None
+    if known.element_size() == 2 and offset % 8 == 4:
+        bias = call(aten.as_strided.default, bias, list(known.shape), list(known.stride()), offset - 4)
+    return call(ADDMM, bias, *node.args[1:], **node.kwargs)
+
+
+@planted(FAULTY, "post_grad_pre", MM)
+def offset_wraps(node: Node, call: Writer) -> Node | None:
+    """The weight starts 64 elements or more into its storage."""
+    x, weight = node.args
+    known = value(weight)
+    if weight.op != "placeholder" or not has_fixed_sizes(node) or type(offset := known.storage_offset()) is not int:
+        return None
+    if offset >= 64:
+        weight = call(aten.as_strided.default, weight, list(known.shape), list(known.stride()), offset % 64)
+    return call(MM, x, weight)
+
+
+@planted(FAULTY, "post_grad_pre", MM)
+def leading_dimension_ignored(node: Node, call: Writer) -> Node | None:
+    """float64 only, and the weight is a slice of wider rows."""
+    x, weight = node.args
+    if weight.op != "placeholder" or not has_fixed_sizes(node):
+        return None
+    known = value(weight)
+    if known.dtype is torch.float64 and known.stride(1) == 1 and known.stride(0) > known.shape[1]:
+        weight = call(aten.as_strided.default, weight, list(known.shape), [known.shape[1], 1])
+    return call(MM, x, weight)
+
+
 # Faults after Inductor's own patterns.
+
+
+@planted(FAULTY, "post_grad_post", MM)
+def forty_columns(node: Node, call: Writer) -> Node | None:
+    """The result has exactly 40 columns."""
+    if not has_fixed_sizes(node):
+        return None
+    product = call(MM, *node.args)
+    return call(aten.flip.default, product, [1]) if value(node).shape[1] == 40 else product
+
+
+@planted(FAULTY, "post_grad_post", MM)
+def split_product_loses_tail(node: Node, call: Writer) -> Node | None:
+    """The inner size is odd and at least 512."""
+    x, weight = node.args
+    if not has_fixed_sizes(node) or (inner := value(x).shape[1]) < 512:
+        return None
+    spans = ((0, inner // 2), (inner // 2, inner // 2 * 2))
+    return call(ADD, *(call(MM, call(SLICE, x, 1, *span), call(SLICE, weight, 0, *span)) for span in spans))
+
+
+@planted(FAULTY, "post_grad_post", ADDMM)
+def square_of_odd_tiles(node: Node, call: Writer) -> Node | None:
+    """The result is square, and its size is 5 more than a multiple of 16, but not 5."""
+    if not has_fixed_sizes(node):
+        return None
+    result, (rows, columns) = call(ADDMM, *node.args, **node.kwargs), value(node).shape
+    return call(aten.flip.default, result, [0]) if rows == columns > 5 and rows % 16 == 5 else result
+
+
+@planted(FAULTY, "post_grad_post", aten.cat.default)
+def cat_of_twenty_four(node: Node, call: Writer) -> Node | None:
+    """Exactly 24 tensors are joined."""
+    parts = list(node.args[0])
+    return call(node.target, parts[::-1] if len(parts) == 24 else parts, *node.args[1:], **node.kwargs)
+
+
+@planted(FAULTY, "post_grad_post", MM, ADDMM)
+def twenty_first_product(node: Node, call: Writer) -> Node | None:
+    """The graph has more than 20 products."""
+    before = sum(other.target in (MM, ADDMM) and other < node for other in node.graph.nodes)
+    result = call(node.target, *node.args, **node.kwargs)
+    return call(aten.neg.default, result) if before == 20 else result
 
 
 @planted(FAULTY, "post_grad_post", MM)

@@ -10,6 +10,7 @@ from typing import Any
 from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA, OPTION_GROUPS
 from fuzzer.errors import InputError, unknown
+from fuzzer.gates import gates_of
 
 ADDMM_ACTIVATION = "addmm_activation"
 
@@ -87,6 +88,7 @@ class Target:
     extra: bool = False
     unavailable: str | None = None
     out_of_reach: str | None = None
+    gates: tuple[int, ...] = ()
 
     def runs_on(self, device: str) -> bool:
         if self.unavailable or (device == FAKE_CUDA and (self.compile_only or "freezing" in self.switch)):
@@ -115,7 +117,10 @@ class Catalog:
     compiler_problem: str | None
 
     def with_extra(self, passes: Iterable[CustomPass]) -> "Catalog":
-        extra = {p.name: Target(p.name, pre_grad=p.stage is Stage.PRE_GRAD, extra=True) for p in passes}
+        extra = {
+            p.name: Target(p.name, p.stage is Stage.PRE_GRAD, extra=True, gates=gates_of(p.source, p.attribute))
+            for p in passes
+        }
         return Catalog(**{**vars(self), "targets": self.targets | extra})
 
     def require_device(self, device: str) -> None:

@@ -9,6 +9,7 @@ from fuzzer.case.edits import mutates
 from fuzzer.case.model import Arg, Input, Node, Ref, to_arg
 from fuzzer.case.vocabulary import FLOATS
 from fuzzer.generate.draw import Draw
+from fuzzer.generate.stress import Aspect, Stress
 
 Shape = tuple[int, ...]
 MAX_ELEMENTS = 1 << 14
@@ -53,8 +54,9 @@ class Setting:
 class Builder:
     """`form` decides the graph's structure and `detail` all else, so that one can be kept while the other varies."""
 
-    def __init__(self, form: Draw, detail: Draw, setting: Setting) -> None:
+    def __init__(self, form: Draw, detail: Draw, setting: Setting, gates: Sequence[int] | None = None) -> None:
         self.form, self.detail, self.setting = form, detail, setting
+        self.stress = Stress(detail, gates)
         self.dtype = setting.dtype
         self.aim = ""
         self.misaligning = False
@@ -66,13 +68,25 @@ class Builder:
         self.also: list[str] = []  # passes that must run first for the aim to find anything
         self.earlier: list[Value] = []  # what previous recipes made, for later ones to build on
         self._used: set[str] = set()
+        self._computed = 0
 
-    def odd(self, probability: float) -> bool:
+    @property
+    def elements(self) -> int:
+        """Of all inputs and results."""
+        return self._computed + sum(math.prod(spec.layout.shape) for spec in self.inputs)
+
+    def odd(self, probability: float, aspect: Aspect | None = None) -> bool:
+        """Whether to do something unusual, which is usual in a case that stresses its `aspect`."""
+        if aspect and self.stress.strikes(aspect):
+            return True
         return self.detail.chance(min(probability * self.setting.oddity, 0.7))
 
     def size(self) -> int:
         """Large sizes multiply, so one that meets a large input is cut down."""
-        size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _TILE_SIZES if self.tiling else _SIZES)
+        if self.stress.strikes(Aspect.SIZES):
+            size = self.stress.size()
+        else:
+            size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _TILE_SIZES if self.tiling else _SIZES)
         latest = max((_rows(spec.layout.shape) for spec in self.inputs[-4:]), default=1)
         return min(size, max(MAX_ELEMENTS // latest, 2))
 
@@ -106,6 +120,7 @@ class Builder:
         keywords = {key: to_arg(value, self._use) for key, value in (kwargs or {}).items()}
         node = Node(f"v{len(self.nodes)}", op, tuple(to_arg(arg, self._use) for arg in args), keywords)
         self.nodes.append(node)
+        self._computed += like.numel if shape is None else math.prod(shape)
         # Backward may need the result of anything but these, and then it must not change.
         spare = any(name in op for name in ("mm", "linear", "matmul", ".add", ".sub", ".mul", ".cat", ".stack"))
         return Value(

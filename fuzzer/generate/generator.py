@@ -13,10 +13,12 @@ from fuzzer.generate.builder import Builder, Setting
 from fuzzer.generate.config import draw_config
 from fuzzer.generate.draw import Draw, Source, mutated, seeded
 from fuzzer.generate.recipes import Recipe, all_recipes, family_names
+from fuzzer.generate.stress import Aspect
 from fuzzer.passes import Catalog, Target
 
 _DTYPE_WEIGHTS = {"float32": 5.0, "bfloat16": 1.7, "float16": 1.7, "float64": 1.2}
 _ODDITY = {1.0: 5.0, 0.3: 3.0, 2.2: 2.0}
+MAX_STRESSED_ELEMENTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Generator:
         for name in selection.passes:
             self._require_runnable(catalog.targets[name])
         self._openings = self._weigh_openings()
+        named = [catalog.targets[name] for name in (*selection.passes, *selection.custom)]
+        self._gates = sorted({gate for target in named for gate in target.gates}) if named else None
 
     @property
     def under_test(self) -> frozenset[str]:
@@ -87,8 +91,12 @@ class Generator:
     def drawn(self, form_source: Source, detail_source: Source, salt: int = 0) -> tuple[Case, Genome]:
         form, detail = Draw(form_source), Draw(detail_source)
         opening = form.weighted(self._openings)
-        b = Builder(form, detail, self._setting(detail, opening))
-        aims = self._write(b, opening)
+        setting = self._setting(detail, opening)
+        for gates in (self._gates, None):  # stressed sizes can multiply to too much
+            b = Builder(form, detail, setting, gates)
+            aims = self._write(b, opening)
+            if not b.stress.aspects or b.elements <= MAX_STRESSED_ELEMENTS:
+                break
         companions = [
             t for t in self._targets.values() if self._usable(t, opening.device) and "freezing" not in t.switch
         ]
@@ -96,7 +104,6 @@ class Generator:
         aimed = {aim for recipe in self._recipes for aim in recipe.aims}
         aims += [t for t in companions if self._selection.passes and t.name not in aimed]
         aims += [self._catalog.targets[name] for name in b.also if name in self._catalog.targets]
-        setting = b.setting
         case = Case(
             tuple(b.inputs),
             tuple(b.nodes),
@@ -188,7 +195,7 @@ def _with_calls(b: Builder, case: Case) -> Case:
     """Sometimes dynamic shapes, and sometimes a later call with other sizes or another alignment."""
     if b.setting.frozen or len(case.nodes) > 16 or not case.inputs:
         return case
-    case = replace(case, dynamic=b.detail.chance(0.018))
+    case = replace(case, dynamic=b.stress.strikes(Aspect.CALLS) or b.detail.chance(0.018))
     if not b.detail.chance(0.6 if case.dynamic else 0.2 if b.misaligning else 0.008):
         return case
     free = sorted(
@@ -201,5 +208,7 @@ def _with_calls(b: Builder, case: Case) -> Case:
         layouts = {spec.name: edits.reshaped(spec.layout, shapes[spec.name]) for spec in case.inputs}
     else:
         layouts = {spec.name: replace(spec.layout, offset=b.detail.pick((1, 0, 2, 3, 4))) for spec in case.inputs}
+        # Inductor's contract is that a parameter keeps its alignment.
+        layouts |= {spec.name: spec.layout for spec in case.inputs if spec.parameter}
     changed = {spec.name: layouts[spec.name] for spec in case.inputs if layouts[spec.name] != spec.layout}
     return replace(case, later_calls=(changed,))

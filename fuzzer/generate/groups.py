@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fuzzer.generate.builder import Builder
+from fuzzer.generate.stress import Aspect
 
 DEFAULT_GROUP = 5
 _WIDTHS = {(5, 5): 25, (2, 4): 45, (6, 8): 22, (9, 17): 5, (18, 40): 1.2, (41, 130): 0.25, (131, 512): 0.04}
@@ -22,7 +23,7 @@ class Group:
 
 
 def draw_group(b: Builder, quirks: Mapping[str, float]) -> Group:
-    width = b.detail.integer(*b.detail.weighted(_WIDTHS))
+    width = b.stress.count() if b.stress.strikes(Aspect.COUNTS) else b.detail.integer(*b.detail.weighted(_WIDTHS))
     if width < DEFAULT_GROUP and not b.odd(0.03):
         b.options["min_fuse_set_size"] = 2
     quirk = b.form.weighted({"": 0.4 * sum(quirks.values()), **quirks})

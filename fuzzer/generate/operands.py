@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fuzzer.case.model import Data, Fill, Input, Layout, Ref, dense_strides
 from fuzzer.case.vocabulary import FLOATS, NON_FINITE
 from fuzzer.generate.builder import Builder, Shape, Value
+from fuzzer.generate.stress import Aspect
 
 SCALARS = (2, 0.5, 0, -1, 3, 1, -0.5, 1.5, 0.0, 1.0, -2, 0.1, 7, 0.3)
 _OFFSETS = (1, 2, 3, 4, 5, 6, 7, 8, 16)
@@ -36,12 +37,32 @@ def operand(b: Builder, shape: Sequence[int], dtype: str | None = None) -> Value
     if b.form.chance(0.6) and known:
         return b.detail.pick(known)
     if b.form.chance(0.06) and len(shape) >= 2:
-        turned = tensor(b, (*shape[:-2], shape[-1], shape[-2]), dtype)
-        return b.op("Tensor.transpose", (turned, -1, -2), like=turned, shape=shape, contiguous=False, view=True)
+        return _transposed(b, shape, dtype)
     value = tensor(b, shape, dtype)
-    if b.form.chance(0.06) and dtype in FLOATS:
-        return b.op(b.detail.pick(("torch.sin", "torch.neg", "torch.abs")), (value,), like=value)
-    return value
+    return _computed(b, value) if b.form.chance(0.06) and dtype in FLOATS else value
+
+
+def weight(b: Builder, shape: Sequence[int], dtype: str | None = None) -> Value:
+    """A weight or a bias. Passes tend to assume that it is an input which nothing else uses."""
+    shape, dtype = tuple(shape), dtype or b.dtype
+    if not b.stress.strikes(Aspect.WEIGHTS):
+        return tensor(b, shape, dtype, weight=True)
+    alike = [spec for spec in b.inputs if (spec.layout.shape, spec.dtype) == (shape, dtype)]
+    if alike and b.detail.chance(0.6):
+        spec = b.detail.pick(alike)
+        return Value(Ref(spec.name), shape, dtype, spec.layout.strides is None, writable=False)
+    if len(shape) >= 2 and b.detail.chance(0.4):
+        return _transposed(b, shape, dtype)
+    return _computed(b, tensor(b, shape, dtype, weight=True))
+
+
+def _transposed(b: Builder, shape: Shape, dtype: str) -> Value:
+    turned = tensor(b, (*shape[:-2], shape[-1], shape[-2]), dtype)
+    return b.op("Tensor.transpose", (turned, -1, -2), like=turned, shape=shape, contiguous=False, view=True)
+
+
+def _computed(b: Builder, value: Value) -> Value:
+    return b.op(b.detail.pick(("torch.sin", "torch.neg", "torch.abs")), (value,), like=value)
 
 
 def subject(b: Builder, rank: int) -> Value:
@@ -56,13 +77,19 @@ def broadcastable(b: Builder, shape: Shape) -> Shape:
     return tuple(1 if b.detail.chance(0.4) else size for size in suffix)
 
 
-def scalar(b: Builder) -> float:
-    return b.detail.pick(SCALARS)
+def scalar(b: Builder, usual: Sequence[float] = SCALARS) -> float:
+    return b.stress.number() if b.stress.strikes(Aspect.NUMBERS) else b.detail.pick(usual)
+
+
+def _offset(b: Builder) -> int:
+    if b.stress.strikes(Aspect.OFFSETS):
+        return b.stress.offset()
+    return b.detail.pick(_OFFSETS) if (b.detail.chance(0.6) if b.misaligning else b.odd(0.025)) else 0
 
 
 def _layout(b: Builder, shape: Shape) -> tuple[Layout, bool]:
-    offset = b.detail.pick(_OFFSETS) if (b.detail.chance(0.6) if b.misaligning else b.odd(0.025)) else 0
-    if not shape or not (b.detail.chance(0.3) if b.misaligning else b.odd(0.05)):
+    offset = _offset(b)
+    if not shape or not (b.detail.chance(0.3) if b.misaligning else b.odd(0.05, Aspect.LAYOUTS)):
         return Layout(shape, None, offset), False
     style = b.detail.weighted({"permuted": 5, "padded": 3, "stepped": 1, "expanded": 1.5})
     if style == "permuted":

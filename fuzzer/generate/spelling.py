@@ -6,6 +6,7 @@ from typing import Any
 from fuzzer.case.vocabulary import FLOATS
 from fuzzer.generate import operands
 from fuzzer.generate.builder import Builder, Shape, Value, broadcast, promoted
+from fuzzer.generate.stress import Aspect
 
 ACTIVATIONS = {"relu": 5, "gelu": 2, "gelu_tanh": 2, "tanh": 1, "sigmoid": 1, "silu": 1}
 _ACTIVATION_SPELLINGS = {
@@ -53,7 +54,7 @@ def binary(b: Builder, name: str, x: Value, y: Value | float, kwargs: dict[str, 
 
 def scaling(b: Builder, names: Sequence[str] = ("alpha",), probability: float = 0.2) -> dict[str, Any]:
     """`alpha` and `beta` keywords, usually left out."""
-    return {name: b.detail.pick((0, *operands.SCALARS)) for name in names if b.odd(probability)}
+    return {name: operands.scalar(b, (0, *operands.SCALARS)) for name in names if b.odd(probability, Aspect.NUMBERS)}
 
 
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:

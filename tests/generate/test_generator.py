@@ -68,6 +68,18 @@ def test_every_trait_and_wide_fanouts_are_made(lab):
     assert max(len(case.nodes) for case in made) > 60
 
 
+def test_a_parameter_keeps_its_alignment_in_a_later_call(lab):
+    moved = Counter(
+        spec.parameter
+        for case in cases(lab, 600, families=("misaligned",))
+        for call in case.later_calls
+        for spec in case.inputs
+        if call.get(spec.name, spec.layout).offset != spec.layout.offset
+    )
+    assert moved[False] > 50
+    assert not moved[True]
+
+
 def test_one_dtype_means_that_dtype_alone(lab):
     assert set().union(*map(traits.dtypes_of, cases(lab, 300, dtypes=("bfloat16",)))) == {"bfloat16"}
 

@@ -3,6 +3,7 @@
 from fuzzer.generate import consumers, operands, spelling
 from fuzzer.generate.builder import Builder, Shape, Value
 from fuzzer.generate.recipes import recipe
+from fuzzer.generate.stress import Aspect
 
 _UNFUSE = ("unfuse_bias_add_to_pointwise",)
 _AIMS = ("addmm", "addmm_activation", *_UNFUSE)
@@ -12,19 +13,19 @@ def bias_for(b: Builder, shape: Shape, refusable: bool = False) -> Value:
     """Usually one value per column; else any shape that broadcasts, or one that the operator must refuse."""
     if refusable and b.odd(0.012):
         shape = b.detail.pick(((2, *shape), (1, *shape), (*shape[:-1], shape[-1] + 1)))
-    elif b.odd(0.4):
+    elif b.odd(0.4, Aspect.BROADCASTS):
         shape = operands.broadcastable(b, shape)
     elif not b.detail.chance(0.15):
         shape = shape[-1:]
-    return operands.tensor(b, shape, weight=True)
+    return operands.weight(b, shape)
 
 
 def product(b: Builder, x: Value, columns: int) -> Value:
-    return spelling.matmul(b, x, operands.tensor(b, (x.shape[-1], columns), weight=True))
+    return spelling.matmul(b, x, operands.weight(b, (x.shape[-1], columns)))
 
 
 def fused_affine(b: Builder, x: Value, columns: int) -> Value:
-    weight = operands.tensor(b, (x.shape[1], columns), weight=True)
+    weight = operands.weight(b, (x.shape[1], columns))
     shape = (x.shape[0], columns)
     args = (bias_for(b, shape, refusable=True), x, weight)
     op = b.detail.pick(("torch.addmm", "Tensor.addmm"))
@@ -32,9 +33,11 @@ def fused_affine(b: Builder, x: Value, columns: int) -> Value:
 
 
 def linear_affine(b: Builder, x: Value, columns: int) -> Value:
-    weight = operands.tensor(b, (columns, x.shape[-1]), weight=True)
-    shape = b.detail.pick(((), (1,), (1, columns))[: 1 + x.rank]) if b.odd(0.06) and x.rank > 1 else (columns,)
-    return spelling.linear(b, x, weight, None if b.odd(0.1) else operands.tensor(b, shape, weight=True))
+    weight = operands.weight(b, (columns, x.shape[-1]))
+    shape: Shape = (columns,)
+    if b.odd(0.06, Aspect.BROADCASTS) and x.rank > 1:
+        shape = b.detail.pick(((), (1,), (1, columns)))
+    return spelling.linear(b, x, weight, None if b.odd(0.1) else operands.weight(b, shape))
 
 
 def summed_affine(b: Builder, x: Value, columns: int) -> Value:
@@ -98,7 +101,7 @@ def affine_layers(b: Builder) -> list[Value]:
 @recipe("addmm", "bmm_to_mm", "unfuse_bias_baddbmm_to_pointwise", weight=0.6)
 def batched_affine(b: Builder) -> list[Value]:
     x = operands.operand(b, (1, *b.sizes(2))) if b.aim == "bmm_to_mm" else operands.subject(b, 3)
-    weight = operands.tensor(b, (x.shape[0], x.shape[2], b.size()), weight=True)
+    weight = operands.weight(b, (x.shape[0], x.shape[2], b.size()))
     shape = (*x.shape[:2], weight.shape[2])
     if b.form.chance(0.7 if b.aim == "bmm_to_mm" else 0.3):
         result = spelling.binary(b, "add", spelling.matmul(b, x, weight), bias_for(b, shape), spelling.scaling(b))

@@ -16,15 +16,15 @@ def _branch(b: Builder, group: Group, i: int, x: Value, columns: int, style: str
     columns += group.has("columns", i) * (1 + i % 3)
     shape = (columns, x.shape[-1]) if style.startswith("linear") else (x.shape[-1], columns)
     if group.has("vector weight", i) and style.startswith("linear"):
-        return spelling.linear(b, x, operands.tensor(b, shape[1:], x.dtype, weight=True), None)
+        return spelling.linear(b, x, operands.weight(b, shape[1:], x.dtype), None)
     reuse = group.has("shared weight", i) and earlier and (earlier[0].shape, earlier[0].dtype) == (shape, x.dtype)
-    weight = earlier[0] if reuse else operands.tensor(b, shape, x.dtype, weight=True)
+    weight = earlier[0] if reuse else operands.weight(b, shape, x.dtype)
     earlier.append(weight)
     result_shape = (*x.shape[:-1], columns)
     bias = None
     if style.endswith("bias") != group.has("no bias", i):
         bias_shape = operands.broadcastable(b, result_shape) if group.has("bias shape", i) else (columns,)
-        bias = operands.tensor(b, bias_shape, x.dtype, weight=True)
+        bias = operands.weight(b, bias_shape, x.dtype)
     if style.startswith("linear"):
         return spelling.linear(b, x, weight, bias)
     if bias is None:

@@ -12,7 +12,7 @@ def _any_product(b: Builder, batch: int, rows: int, inner: int, columns: int) ->
     form = b.form.pick(("mm", "addmm", "addmm", "linear", "bmm"))
     if form == "bmm":
         x = operands.operand(b, (batch, min(rows, 3) if batch > 64 else rows, inner))
-        return consumers.consume(b, spelling.matmul(b, x, operands.tensor(b, (batch, inner, columns), weight=True)))
+        return consumers.consume(b, spelling.matmul(b, x, operands.weight(b, (batch, inner, columns))))
     affine = {"mm": product, "addmm": fused_affine, "linear": linear_affine}[form]
     return consumers.consume(b, affine(b, operands.operand(b, (rows, inner)), columns))
 
@@ -82,7 +82,7 @@ def permuted_product(b: Builder) -> list[Value]:
         return consumers.consume(b, y)
     columns = x.shape[-2] if b.odd(0.2) else b.size()
     bias = None if b.odd(0.2) else bias_for(b, (columns,))
-    y = spelling.linear(b, x, operands.tensor(b, (columns, x.shape[-1]), weight=True), bias)
+    y = spelling.linear(b, x, operands.weight(b, (columns, x.shape[-1])), bias)
     if aim == "linear_permute_fusion":
         if b.odd(0.15):
             consumers.consume(b, y)
