@@ -134,3 +134,10 @@ def mm_renamed(graph):
     """For pre_grad. Correct, and keeps the metadata that Dynamo recorded."""
     for node in _calls(graph, torch.mm):
         _replace(graph, node, torch.matmul, *node.args)
+
+
+def flips_addmm_with_a_computed_bias(graph):
+    """For post_grad_post. It rewrites every addmm, but is wrong only on one that has a product for its bias."""
+    for node in _calls(graph, aten.addmm.default):
+        scale = -1 if node.args[0].target is aten.mm.default else 1
+        _replace(graph, node, aten.addmm.default, *node.args, beta=scale)

@@ -66,7 +66,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class Outcome:
-    """`fired` is in order of first firing. `deferred` matched, but can only run at the compile level."""
+    """`fired` is in the order in which the passes run. `deferred` matched, but can only run at the compile level."""
 
     status: Status
     failure: Failure | None = None

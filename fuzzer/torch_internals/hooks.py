@@ -53,6 +53,7 @@ class Recording:
     tracer: Callable[..., Any] | None = None
     branches: set[str] = field(default_factory=set)
     busy: bool = False
+    _latest_graphs: dict[Rewrite, Graph] = field(default_factory=dict)
 
     def allows(self, rewrite: Rewrite) -> bool:
         names = (rewrite, Rewrite(rewrite.name))
@@ -87,10 +88,24 @@ class Recording:
                 self.graphs = (text, "")
             raise
         if state() != before:
-            self.fired[rewrite] = None
+            self._note(rewrite, graph)
             if watched:
                 self.graphs = (text, graph_text(graph))
         return result
+
+    def _note(self, rewrite: Rewrite, graph: Graph) -> None:
+        """Keeps `fired` in the order of the pipeline, which each graph goes through: forward, then backward.
+
+        A pass that fired in an earlier graph still comes after those that fired before it in this one.
+        """
+        self.fired[rewrite] = None
+        if self._latest_graphs.setdefault(rewrite, graph) is graph:
+            return
+        self._latest_graphs[rewrite] = graph
+        order = list(self.fired)
+        place = order.index(rewrite)
+        later = sorted(order[place:], key=lambda other: other == rewrite or self._latest_graphs.get(other) is not graph)
+        self.fired = dict.fromkeys(order[:place] + later)
 
 
 _active: list[Recording] = []

@@ -34,6 +34,18 @@ def test_the_faulty_pass_is_named_among_those_that_fired(ledger):
     assert (cause.culprit, cause.helpers) == (Rewrite("drops_alpha"), frozenset())
 
 
+def test_a_late_pass_is_named_although_what_feeds_it_fires_only_in_backward(lab):
+    name = "flips_addmm_with_a_computed_bias"
+    lab = with_planted(lab, name, Stage.POST_GRAD_POST)
+    inputs = [tensor("b", 4), tensor("x", 4, 4), tensor("w", 4, 4, requires_grad=True)]
+    # The gradient of w is a sum of two products, which torch's `addmm` pattern fuses.
+    nodes = [call("y", "torch.addmm", "b", "x", "w"), call("z", "torch.mm", "y", "w")]
+    found = failing(lab, case_of(inputs, nodes, training=True), name)
+    cause = attribute(lab, found.case, found.outcome, found.route)
+    assert (cause.failure.kind, cause.culprit) == (Kind.GRADIENT, Rewrite(name))
+    assert [helper.name for helper in cause.helpers] == ["addmm"]
+
+
 def test_one_fault_has_one_id_and_two_faults_in_a_pass_have_two(ledger):
     def investigated(case):
         return ledger.investigate(failing(ledger.lab, case, "two_faults"), Effort())
