@@ -83,7 +83,9 @@ class Builder:
 
     def size(self) -> int:
         """Large sizes multiply, so one that meets a large input is cut down."""
-        if self.stress.strikes(Aspect.SIZES):
+        if self.inputs and self.inputs[-1].layout.shape and self.stress.strikes(Aspect.BROADCASTS):
+            size = self.detail.pick(self.inputs[-1].layout.shape)
+        elif self.stress.strikes(Aspect.SIZES):
             size = self.stress.size()
         else:
             size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _TILE_SIZES if self.tiling else _SIZES)

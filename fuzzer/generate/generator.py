@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from fuzzer.case import edits
-from fuzzer.case.model import Case, Layout
+from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA, FLOATS, HALVES, is_gpu
 from fuzzer.errors import InputError, unknown
 from fuzzer.generate.builder import Builder, Setting
+from fuzzer.generate.calls import with_calls
 from fuzzer.generate.config import draw_config
 from fuzzer.generate.draw import Draw, Source, mutated, seeded
 from fuzzer.generate.recipes import Recipe, all_recipes, family_names
-from fuzzer.generate.stress import Aspect
 from fuzzer.passes import Catalog, Target
 
 _DTYPE_WEIGHTS = {"float32": 5.0, "bfloat16": 1.7, "float16": 1.7, "float64": 1.2}
@@ -116,7 +114,7 @@ class Generator:
             tf32=is_gpu(setting.device) and setting.dtype == "float32" and detail.chance(0.2),
             seed=(detail.integer(0, 9999) + salt) % 10_000,
         )
-        return _with_calls(b, edits.pruned(case)), Genome(tuple(form.recorded), tuple(detail.recorded))
+        return with_calls(b, edits.pruned(case)), Genome(tuple(form.recorded), tuple(detail.recorded))
 
     def _usable(self, target: Target, device: str) -> bool:
         in_reach = not target.out_of_reach and (self._selection.generates_code or not target.compile_only)
@@ -189,26 +187,3 @@ class Generator:
             return True
         one, two = self._targets[first.aim], self._targets[other.aim]
         return (two.pre_grad or not one.pre_grad) and not two.compile_only and other.aim != "pad_mm"
-
-
-def _with_calls(b: Builder, case: Case) -> Case:
-    """Sometimes dynamic shapes, and sometimes a later call with other sizes or another alignment."""
-    if b.setting.frozen or len(case.nodes) > 16 or not case.inputs:
-        return case
-    case = replace(case, dynamic=b.stress.strikes(Aspect.CALLS) or b.detail.chance(0.018))
-    if not b.detail.chance(0.6 if case.dynamic else 0.2 if b.misaligning else 0.008):
-        return case
-    free = sorted(
-        {size for spec in case.inputs for size in spec.layout.shape[:1] if size > 1} - edits.literal_integers(case)
-    )
-    layouts: dict[str, Layout]
-    if free and b.detail.chance(0.9 if case.dynamic else 0.3):
-        old, new = b.detail.pick(free), b.size() or 1
-        shapes = {spec.name: tuple(new if size == old else size for size in spec.layout.shape) for spec in case.inputs}
-        layouts = {spec.name: edits.reshaped(spec.layout, shapes[spec.name]) for spec in case.inputs}
-    else:
-        layouts = {spec.name: replace(spec.layout, offset=b.detail.pick((1, 0, 2, 3, 4))) for spec in case.inputs}
-        # Inductor's contract is that a parameter keeps its alignment.
-        layouts |= {spec.name: spec.layout for spec in case.inputs if spec.parameter}
-    changed = {spec.name: layouts[spec.name] for spec in case.inputs if layouts[spec.name] != spec.layout}
-    return replace(case, later_calls=(changed,))

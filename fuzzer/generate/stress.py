@@ -15,7 +15,7 @@ class Aspect(Enum):
     OFFSETS = auto()
     LAYOUTS = auto()
     NUMBERS = auto()  # alpha, beta and other scalars
-    BROADCASTS = auto()
+    BROADCASTS = auto()  # with equal sizes, which let a wrong broadcast run
     WEIGHTS = auto()  # computed or shared, where a model usually has a parameter of its own
     COUNTS = auto()  # of siblings, and of the pieces of a split
     CALLS = auto()  # dynamic shapes and later calls
@@ -25,7 +25,7 @@ STRESSED_CHANCE = 0.5
 # The last two make a case several times as slow.
 _CASE_SHARES = {
     Aspect.SIZES: 0.4, Aspect.OFFSETS: 0.18, Aspect.LAYOUTS: 0.15, Aspect.NUMBERS: 0.3, Aspect.BROADCASTS: 0.15,
-    Aspect.WEIGHTS: 0.2, Aspect.COUNTS: 0.15, Aspect.CALLS: 0.06,
+    Aspect.WEIGHTS: 0.2, Aspect.COUNTS: 0.15, Aspect.CALLS: 0.03,
 }  # fmt: skip
 _SIZE_RANGES = {(1, 1): 2.0, (0, 0): 1.5, (9, 40): 3.0, (41, 130): 0.7}
 _TILES = (16, 32, 48, 64, 96, 128, 192, 256, 512, 1024)

@@ -59,3 +59,12 @@ def test_the_numbers_of_a_pass_that_is_not_named_change_no_case(lab):
     catalogs = lab.catalog, dataclasses.replace(lab.catalog, targets=lab.catalog.targets | {target.name: target})
     first, second = ([Generator(catalog, Selection()).case(0, i)[0] for i in range(100)] for catalog in catalogs)
     assert first == second
+
+
+def test_some_cases_are_called_again_with_every_size_larger_and_smaller(lab):
+    def changes_all(case):
+        first = case.inputs[0]
+        shapes = [call[first.name].shape for call in case.later_calls if first.name in call]
+        return case.dynamic and shapes == [tuple(n + step for n in first.layout.shape) for step in (1, -1)]
+
+    assert share(cases_for(lab, "def p(graph): ...", 1500, families=("addmm",)), changes_all) > 0.005
