@@ -12,13 +12,14 @@ from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA
 from fuzzer.errors import InputError
 from fuzzer.execute.lab import Lab
-from fuzzer.execute.protocol import Level, Rewrite, Route, screening_route
+from fuzzer.execute.protocol import Level, Route, screening_route
 from fuzzer.generate.draw import RANGE
 from fuzzer.generate.generator import Generator, Selection
 from fuzzer.passes import CustomPass
 from fuzzer.report.folder import pass_forms
 from fuzzer.report.repro import repro_script
-from fuzzer.triage.attribution import is_tracings_fault, patience
+from fuzzer.triage.control import lies_elsewhere
+from fuzzer.triage.duplicates import Failing
 from fuzzer.workers.pool import LocalPool, machine_has_gpu
 
 
@@ -54,11 +55,10 @@ def check_case(
         case, under_test = replace(case, extra_passes=(custom[0].name,)), {custom[0].name}
     route = Route.COMPILE if compiles else screening_route(case, lab.catalog)
     outcome = lab.probe(case, route, screening=True)
-    if (failure := outcome.failure) and not is_tracings_fault(case, failure, under_test):
-        case, off = outcome.variant or case, frozenset(map(Rewrite, under_test))
-        if not (custom and failure.resembles(lab.probe(case, route, without=off, patience=patience(failure)).failure)):
-            title = f"{failure.kind}: {failure.detail}"
-            raise AssertionError(f"{title}\n\n{repro_script(case, failure, title, pass_forms(lab, case), False)}")
+    case = outcome.variant or case
+    if (failure := outcome.failure) and not (custom and lies_elsewhere(lab, Failing(case, outcome, route), under_test)):
+        title = f"{failure.kind}: {failure.detail}"
+        raise AssertionError(f"{title}\n\n{repro_script(case, failure, title, pass_forms(lab, case), False)}")
     return any(rewrite.name in under_test for rewrite in outcome.fired)
 
 

@@ -9,10 +9,11 @@ from fuzzer.campaign.backlog import Backlog, Suspect
 from fuzzer.campaign.ledger import Ledger
 from fuzzer.campaign.store import Store
 from fuzzer.corpus.entries import Entry
-from fuzzer.execute.protocol import Origin, Rewrite, screening_route
+from fuzzer.execute.protocol import Rewrite, screening_route
 from fuzzer.report import folder
 from fuzzer.triage import evidence
-from fuzzer.triage.attribution import Cause, is_tracings_fault, patience, wording
+from fuzzer.triage.attribution import Cause, wording
+from fuzzer.triage.control import lies_elsewhere
 from fuzzer.triage.duplicates import Failing, Symptom, recognise
 from fuzzer.triage.finding import Finding
 from fuzzer.triage.reduction import Effort, Reduced
@@ -40,7 +41,7 @@ class TriageDesk:
             return bool(self._backlog)
 
     def receive(self, number: int, failing: Failing) -> None:
-        if self._exclusive and self._lies_elsewhere(failing):
+        if self._exclusive and lies_elsewhere(self._lab, failing, self._under_test):
             self._store.settle(number, None)
             return
         symptom, failing = recognise(self._lab, failing, list(self.ledger.symptoms))
@@ -116,20 +117,6 @@ class TriageDesk:
         with self.ledger.lock:
             finding = self.ledger.count(name, failing.case)
             self._store.settle(number, finding, (s for s in self.ledger.symptoms if s.finding == name))
-
-    def _lies_elsewhere(self, failing: Failing) -> bool:
-        failure, outcome = failing.outcome.failure, failing.outcome
-        assert failure
-        if failure.inside and failure.inside.name in self._under_test:
-            return False
-        if failure.origin is Origin.EAGER or is_tracings_fault(failing.case, failure, self._under_test):
-            return True
-        if not outcome.lost and self._under_test.isdisjoint(rewrite.name for rewrite in outcome.fired):
-            return True
-        off = frozenset(map(Rewrite, self._under_test))
-        return failure.resembles(
-            self._lab.probe(failing.case, failing.route, without=off, patience=patience(failure)).failure
-        )
 
     def _is_due_for_recheck(self, symptom: Symptom) -> bool:
         """Ever more rarely, a recognised failure is minimized all the same."""

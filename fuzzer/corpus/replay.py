@@ -12,7 +12,7 @@ from fuzzer.errors import InputError
 from fuzzer.execute.lab import Lab
 from fuzzer.execute.protocol import Failure, Level, Outcome, Rewrite, Route, least_route, screening_route
 from fuzzer.passes import Catalog
-from fuzzer.triage.attribution import STUCK_PATIENCE, patience
+from fuzzer.triage.attribution import STUCK_PATIENCE, patience, stays_without
 from fuzzer.triage.finding import Identity
 from oracles import Kind, Status
 
@@ -167,8 +167,7 @@ def _is_due_to(lab: Lab, name: str | None, case: Case, route: Route, failure: Fa
         return failure.resembles(lab.probe(case, route, only=frozenset()).failure)
     if failure.inside and failure.inside.name == name:
         return True
-    control = lab.probe(case, route, without=frozenset({Rewrite(name)}), patience=patience(failure))
-    if not failure.resembles(control.failure):
+    if not stays_without(lab, case, route, failure, [Rewrite(name)]):
         return True
     # Another faulty pass may have taken over the nodes that this one left.
     helpers = frozenset(Rewrite(target.name) for target in lab.catalog.targets.values() if target.helper)

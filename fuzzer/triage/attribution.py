@@ -2,7 +2,7 @@
 
 import bisect
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fuzzer.case.model import Case
@@ -33,9 +33,9 @@ def patience(failure: Failure) -> float:
     return STUCK_PATIENCE if failure.kind is Kind.TIMEOUT and failure.inside else 1.0
 
 
-def is_tracings_fault(case: Case, failure: Failure, under_test: Collection[str]) -> bool:
-    """Whether custom passes only made an invalid call run. Tracing let it through, and they may trust their graph."""
-    return failure.kind is Kind.ACCEPTS_INVALID and set(under_test) <= set(case.extra_passes)
+def stays_without(lab: Lab, case: Case, route: Route, failure: Failure, off: Iterable[Rewrite]) -> bool:
+    """Whether `case` fails alike with the passes `off` switched off."""
+    return failure.resembles(lab.probe(case, route, without=frozenset(off), patience=patience(failure)).failure)
 
 
 def wording(failure: Failure) -> str:

@@ -1,11 +1,30 @@
-"""Checks an attribution by a fuller route than the one that made it."""
+"""Control experiments: whether a failure is really due to the passes that it is held against."""
+
+from collections.abc import Set
 
 from fuzzer.case.vocabulary import FAKE_CUDA
 from fuzzer.execute.lab import Lab
-from fuzzer.execute.protocol import Route
-from fuzzer.triage.attribution import Cause, attribute
+from fuzzer.execute.protocol import Origin, Rewrite, Route
+from fuzzer.triage.attribution import Cause, attribute, stays_without
 from fuzzer.triage.duplicates import Failing
 from fuzzer.triage.reduction import Reduced
+from oracles import Kind
+
+
+def lies_elsewhere(lab: Lab, failing: Failing, under_test: Set[str]) -> bool:
+    """Whether the passes `under_test` have no part in a failure."""
+    case, outcome, failure = failing.case, failing.outcome, failing.outcome.failure
+    assert failure
+    if failure.inside and failure.inside.name in under_test:
+        return False
+    # Custom passes may trust their graph, so they are not at fault if tracing let an invalid call through.
+    if failure.origin is Origin.EAGER or (
+        failure.kind is Kind.ACCEPTS_INVALID and under_test <= set(case.extra_passes)
+    ):
+        return True
+    if not outcome.lost and under_test.isdisjoint(rewrite.name for rewrite in outcome.fired):
+        return True
+    return stays_without(lab, case, failing.route, failure, map(Rewrite, under_test))
 
 
 def blamed_elsewhere(lab: Lab, reduced: Reduced, route: Route) -> tuple[Failing, Cause] | None:

@@ -10,7 +10,7 @@ from fuzzer.case.vocabulary import FAKE_CUDA
 from fuzzer.execute.lab import Lab
 from fuzzer.execute.protocol import Failure, Origin, Outcome, Route, least_route
 from fuzzer.triage import traits
-from fuzzer.triage.attribution import Cause, patience
+from fuzzer.triage.attribution import Cause, patience, stays_without
 from fuzzer.workers.messages import Stopped
 from oracles import Kind, Status
 
@@ -70,8 +70,7 @@ def _confirm(lab: Lab, case: Case, cause: Cause, evidence: Evidence) -> None:
     late = failure is not None and failure.kind is Kind.TIMEOUT
     if failure and failure.kind is not cause.failure.kind and cause.culprit:
         # The rest of the compiler may show the same fault in another way, but it must be this pass's.
-        control = lab.probe(case, Route.COMPILE, without=frozenset({cause.culprit}))
-        if failure.resembles(control.failure):
+        if stays_without(lab, case, Route.COMPILE, failure, [cause.culprit]):
             if late:
                 return  # it is too slow to compile either way, which says nothing
             failure = None

@@ -1,10 +1,12 @@
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from fuzzer.execute.protocol import Failure, Outcome, Rewrite, Route
+from fuzzer.execute.protocol import Failure, Origin, Outcome, Rewrite, Route
 from fuzzer.triage.attribution import Cause
-from fuzzer.triage.control import blamed_elsewhere
+from fuzzer.triage.control import blamed_elsewhere, lies_elsewhere
+from fuzzer.triage.duplicates import Failing
 from fuzzer.triage.finding import Identity
 from fuzzer.triage.reduction import Reduced
 from oracles import Kind, Status
@@ -27,3 +29,21 @@ def test_a_failure_that_later_stages_have_without_the_pass_is_not_the_passes():
 @pytest.mark.parametrize("failure", [None, Failure(Kind.VALUES, "another fault")])
 def test_otherwise_the_blame_stands(failure):
     assert blamed_elsewhere(lab_that_without_the_pass(failure), BLAMED, Route.TRACE) is None
+
+
+@pytest.mark.parametrize(
+    ("failure", "fired", "without_the_pass", "elsewhere"),
+    [
+        (STRIDE, "fuse", None, False),
+        (STRIDE, "fuse", STRIDE, True),
+        (STRIDE, "other", None, True),
+        (Failure(Kind.VALUES, "in eager", origin=Origin.EAGER), "fuse", None, True),
+        (Failure(Kind.ACCEPTS_INVALID, "it runs"), "fuse", None, True),
+        (Failure(Kind.CRASH, "it raised", inside=Rewrite("fuse")), "fuse", Failure(Kind.CRASH, "so did this"), False),
+    ],
+    ids=["goes", "stays", "did not fire", "eager's own", "let through by tracing", "raised inside"],
+)
+def test_a_custom_pass_answers_only_for_its_own_failures(failure, fired, without_the_pass, elsewhere):
+    case = replace(relu_of_addmm(), extra_passes=("fuse",))
+    failing = Failing(case, Outcome(Status.FAILED, failure, (Rewrite(fired),)), Route.TRACE)
+    assert lies_elsewhere(lab_that_without_the_pass(without_the_pass), failing, {"fuse"}) == elsewhere
