@@ -13,7 +13,7 @@ from fuzzer.execute.lab import Lab
 from fuzzer.passes import CustomPass
 from fuzzer.report.summary import Summary, cpu_seconds
 from fuzzer.workers.messages import Executor
-from fuzzer.workers.pool import LocalPool, available_cores, machine_has_gpu
+from fuzzer.workers.pool import LocalPool, default_width, machine_has_gpu
 
 
 @dataclass
@@ -38,7 +38,7 @@ def executor_for(
         with DaskPool(scheduler, workers, needs_gpu=any(map(is_gpu, devices or ()))) as cluster:
             yield cluster
     else:
-        with LocalPool(workers or available_cores(), gpu) as pool:
+        with LocalPool(workers or default_width(gpu), gpu) as pool:
             yield pool
 
 

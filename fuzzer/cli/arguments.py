@@ -15,7 +15,13 @@ Out = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where results go. Default: a new folder in fusefuzz-runs/.")
 ]
 Workers = Annotated[
-    int | None, typer.Option(min=1, max=4096, metavar="N", help="Worker processes. Default: one per core.")
+    int | None,
+    typer.Option(
+        min=1,
+        max=4096,
+        metavar="N",
+        help="Worker processes. Default: one per core, as far as memory allows GPU workers.",
+    ),
 ]
 Device = Annotated[str | None, typer.Option(metavar="D", help="cpu, cuda, cuda:N or fake-cuda.")]
 Families = Annotated[list[str] | None, typer.Option("--family", metavar="F", help="Only this family. Repeatable.")]

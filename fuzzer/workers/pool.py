@@ -28,6 +28,7 @@ GROWTH_BYTES = 400 << 20
 # CUDA's libraries and Triton load their parts at first use. That is no leak, and a new worker would load them again.
 GPU_LIBRARY_BYTES = 2 << 30
 JOBS_PER_WORKER = 4000
+GPU_WORKER_BYTES = 2500 << 20  # of the host's memory, by the time that it is replaced
 
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -47,6 +48,12 @@ class _Worker:
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_width(gpu: bool) -> int:
+    """One worker for each core, or as many GPU workers as fit: one killed for memory would look like a crash."""
+    fitting = max(int(psutil.virtual_memory().available) // GPU_WORKER_BYTES, 1)
+    return min(available_cores(), fitting) if gpu else available_cores()
 
 
 def machine_has_gpu() -> bool:

@@ -3,6 +3,7 @@ import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -45,6 +46,13 @@ def test_loading_a_gpus_kernels_does_not_cost_a_worker():
         for dtype, route in itertools.product(FLOATS, (Route.AOT, Route.COMPILE)):
             own.run(Probe(replace(relu_of_addmm(dtype, training=True), device="cuda"), route))
         assert own.run(Call(os.getpid)) == first
+
+
+@pytest.mark.parametrize(("gpu", "free_gib", "width"), [(False, 1, 16), (True, 128, 16), (True, 10, 4), (True, 1, 1)])
+def test_by_default_no_more_gpu_workers_start_than_fit_in_memory(monkeypatch, gpu, free_gib, width):
+    monkeypatch.setattr(pools, "available_cores", lambda: 16)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_gib << 30))
+    assert pools.default_width(gpu) == width
 
 
 def test_a_job_that_takes_too_much_memory_is_ended(pool, monkeypatch):
