@@ -23,7 +23,9 @@ FILE = "guidance.json"
 EPOCH = 48
 # What a case can learn from lies this far back, so that one slow case does not hold up many workers.
 LAG = 640
-KEPT_PER_FEATURE = 4
+# A named pass may have a single feature, whose cases then have to stand for every graph that it rewrites.
+KEPT_PER_FEATURE, KEPT_PER_NAMED_FEATURE = 4, 64
+KIN_DRAWS = 2  # cases whose structures start with the same draws are relatives
 MAX_DRAWS = 1500  # larger cases are slow, and their relatives would be too
 
 
@@ -65,15 +67,15 @@ def features_of(outcome: Outcome, under_test: Collection[str]) -> frozenset[str]
 class Guidance:
     """Not thread-safe. Positions count this run's cases from 0; `share` of them are relatives once any is kept."""
 
-    def __init__(self, share: float, memory: Memory, eager_to_learn: bool) -> None:
+    def __init__(self, share: float, memory: Memory, named: bool) -> None:
         self.memory = memory
-        self._share, self._absorbed, self._eager = share, 0, eager_to_learn
+        self._share, self._absorbed, self._named = share, 0, named
         self._waiting: dict[int, tuple[Genome | None, Iterable[str]]] = {}
         self._pools = {0: self._snapshot()}
 
     def _epoch(self, position: int) -> int:
         """The last epoch that a case may learn from. A search for a named pass cannot wait long for its first lead."""
-        return max(position - (min(LAG, max(position // 3, EPOCH // 2)) if self._eager else LAG), 0) // EPOCH
+        return max(position - (min(LAG, max(position // 3, EPOCH // 2)) if self._named else LAG), 0) // EPOCH
 
     def is_ready(self, position: int) -> bool:
         return not self._share or self._epoch(position) in self._pools
@@ -102,7 +104,9 @@ class Guidance:
         if genome and ordered and len(genome.form) + len(genome.detail) <= MAX_DRAWS:
             # Only its rarest feature keeps a case, which bounds the memory by the features that tell cases apart.
             kept = self.memory.genomes.setdefault(min(ordered, key=hits.__getitem__), [])
-            kept[:] = [*kept[-KEPT_PER_FEATURE + 1 :], genome]
+            # It takes the place of its own kin, which would otherwise crowd out all other graphs.
+            others = [other for other in kept if other.form[:KIN_DRAWS] != genome.form[:KIN_DRAWS]]
+            kept[:] = [*others, genome][-(KEPT_PER_NAMED_FEATURE if self._named else KEPT_PER_FEATURE) :]
 
     def _snapshot(self) -> tuple[list[Genome], list[float]]:
         weights: Counter[Genome] = Counter()

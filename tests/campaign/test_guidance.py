@@ -8,7 +8,7 @@ COUNT = 8 * EPOCH
 
 def parents(order):
     """Every 50th case reaches something rare. `order` picks which running case ends next."""
-    guidance, running, chosen = Guidance(0.5, Memory(), eager_to_learn=True), [], []
+    guidance, running, chosen = Guidance(0.5, Memory(), named=True), [], []
     while len(chosen) < COUNT:
         if guidance.is_ready(len(chosen)) and len(running) < 40:
             running.append(len(chosen))
@@ -28,3 +28,14 @@ def test_what_is_rare_is_preferred_and_fresh_cases_go_on():
     relatives = [genome.form[0] for genome in chosen if genome]
     assert sum(position % 50 == 0 for position in relatives) > 0.8 * len(relatives) > 0
     assert chosen.count(None) > COUNT // 3
+
+
+def test_no_line_of_relatives_crowds_out_the_others():
+    """Relatives always make the pass fire, and one fresh case in ten does."""
+    guidance, lines = Guidance(0.65, Memory(), named=True), []
+    for position in range(20 * EPOCH):
+        parent = guidance.parent(0, position)
+        genome = Genome((*parent.form[:2], position), ()) if parent else Genome((position, position), ())
+        guidance.learn(position, genome, ["fired"] if parent or position % 10 == 0 else [])
+        lines += [parent.form[0]] if parent else []
+    assert len(set(lines[-100:])) > 20
