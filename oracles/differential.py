@@ -1,5 +1,6 @@
 """All the oracles together, on two functions that should be the same."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -16,6 +17,17 @@ def compare(reference: Function, candidate: Function, make_inputs: InputMaker, *
     `make_inputs` returns the arguments. It is called several times and must return equal, fresh tensors each time,
     since either function may change them. With `gradients`, those of the inputs that require one are judged too.
     """
+    return compare_metered(reference, candidate, make_inputs, gradients, contextlib.nullcontext())
+
+
+def compare_metered(
+    reference: Function,
+    candidate: Function,
+    make_inputs: InputMaker,
+    gradients: bool,
+    meter: contextlib.AbstractContextManager[None],
+) -> Verdict:
+    """`compare`, with `meter` entered for the judging alone, after both functions have run."""
     reference_args, candidate_args = make_inputs(), make_inputs()
     try:
         expected = observe(reference, reference_args, gradients)
@@ -32,10 +44,11 @@ def compare(reference: Function, candidate: Function, make_inputs: InputMaker, *
         return failure(kind, describe(error), error=error)
     if wrong_type := check_types(expected, actual):
         return wrong_type
-    numbers = check_numbers(expected, actual, _envelope_of(reference, make_inputs, gradients))
-    if numbers.failed:
-        return numbers
-    return check_aliasing(expected, actual) or check_strides(expected, actual) or numbers
+    with meter:
+        numbers = check_numbers(expected, actual, _envelope_of(reference, make_inputs, gradients))
+        if numbers.failed:
+            return numbers
+        return check_aliasing(expected, actual) or check_strides(expected, actual) or numbers
 
 
 def compare_with_float64(function: Function, make_inputs: InputMaker, *, gradients: bool = False) -> Verdict:

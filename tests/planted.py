@@ -141,3 +141,11 @@ def flips_addmm_with_a_computed_bias(graph):
     for node in _calls(graph, aten.addmm.default):
         scale = -1 if node.args[0].target is aten.mm.default else 1
         _replace(graph, node, aten.addmm.default, *node.args, beta=scale)
+
+
+def stalls_the_oracles(graph):
+    """Correct. It stands for a case with large tensors, and its worker does not outlive it."""
+    from oracles import differential
+
+    relu_as_clamp(graph)
+    differential.Envelope = lambda *_: time.sleep(3600)

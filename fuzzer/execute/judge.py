@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from fuzzer.case.model import Case
 from fuzzer.case.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.execute import crashes, datasets, program
+from fuzzer.execute.oracle_time import TOO_COSTLY, OracleTime
 from fuzzer.execute.protocol import Failure, Origin, Outcome, Probe, Route
 from fuzzer.torch_internals import branches, routes
 from fuzzer.torch_internals.hooks import Recording
 from oracles import Kind, Status, Verdict
-from oracles.differential import compare, compare_with_float64, describe
+from oracles.differential import compare_metered, compare_with_float64, describe
 from oracles.observation import observe
 from oracles.verdict import PASSED
 
@@ -28,16 +29,17 @@ def judge(probe: Probe) -> Outcome:
     if probe.valid_only and not _runs(case, program.under_autocast(case, eager)):
         return Outcome(Status.INVALID)
     recording = Recording(probe.only, probe.without, probe.watch, lowers=probe.route is Route.COMPILE)
+    oracle_time = OracleTime(probe.seconds)
     with (
         program.precision_of(case),
         branches.traced(recording, probe.custom) if probe.coverage else contextlib.nullcontext(),
         routes.compiler(probe, eager, recording) as compiled,
     ):
         eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
-        verdict, variant = _compare_calls(case, eager, compiled), None
+        verdict, variant = _compare_calls(case, eager, compiled, oracle_time), None
         if verdict.status is Status.PASSED and probe.screening and recording.fired:
             for other in datasets.variants(case):
-                if (found := _compare_calls(other, eager, compiled)).failed:
+                if not oracle_time.is_used_up and (found := _compare_calls(other, eager, compiled, oracle_time)).failed:
                     verdict, variant = found, other
                     break
         if case.device == FAKE_CUDA and verdict.error and crashes.wanted_a_real_gpu(verdict.error):
@@ -47,7 +49,7 @@ def judge(probe: Probe) -> Outcome:
         failure = _failure_of(verdict, probe, recording)
         about_a_pass = bool(probe.only or probe.without or probe.valid_only)
         if not about_a_pass and (failure is None or failure.kind is Kind.ACCEPTS_INVALID):
-            failure = _judge_eager(case, eager, verdict) or failure
+            failure = _judge_eager(case, eager, verdict, oracle_time) or failure
         failure = failure or recording.broken_graph
     return Outcome(
         Status.FAILED if failure else verdict.status,
@@ -62,10 +64,13 @@ def judge(probe: Probe) -> Outcome:
     )
 
 
-def _compare_calls(case: Case, eager: Function, compiled: Function) -> Verdict:
+def _compare_calls(case: Case, eager: Function, compiled: Function, oracle_time: OracleTime) -> Verdict:
     result = PASSED
     for call in range(len(case.later_calls) + 1):
-        verdict = compare(eager, compiled, program.input_maker(case, call), gradients=case.training)
+        if oracle_time.is_used_up:
+            return Verdict(Status.INCONCLUSIVE, detail=TOO_COSTLY)
+        inputs = program.input_maker(case, call)
+        verdict = compare_metered(eager, compiled, inputs, case.training, oracle_time.spending())
         if verdict.failed:
             return dataclasses.replace(verdict, detail=f"in call {call + 1}, {verdict.detail}") if call else verdict
         if verdict.status is Status.INVALID:
@@ -88,7 +93,7 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording) -> Failure
     return Failure(verdict.kind, verdict.detail, signature, verdict.tolerance, recording.inside, origin, verdict.output)
 
 
-def _judge_eager(case: Case, eager: Function, verdict: Verdict) -> Failure | None:
+def _judge_eager(case: Case, eager: Function, verdict: Verdict, oracle_time: OracleTime) -> Failure | None:
     """GPU kernels, and kernels given misaligned operands, can be wrong on both sides alike."""
     misaligned = any(spec.layout.offset for spec in case.inputs)
     if not (misaligned or is_gpu(case.device)):
@@ -99,7 +104,8 @@ def _judge_eager(case: Case, eager: Function, verdict: Verdict) -> Failure | Non
         return None
     if verdict.status is Status.INCONCLUSIVE:
         return None
-    own = compare_with_float64(eager, program.input_maker(case), gradients=case.training)
+    with oracle_time.spending():
+        own = compare_with_float64(eager, program.input_maker(case), gradients=case.training)
     if own.kind is None:
         return None
     return Failure(own.kind, f"in eager, {own.detail}", Origin.EAGER, own.tolerance, origin=Origin.EAGER)

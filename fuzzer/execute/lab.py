@@ -5,6 +5,7 @@ from typing import Any
 
 from fuzzer.case.model import Case
 from fuzzer.errors import InputError, unknown
+from fuzzer.execute import oracle_time
 from fuzzer.execute.protocol import Describe, Failure, Origin, Outcome, Probe, Rewrite, Route, Value
 from fuzzer.passes import Catalog, CustomPass, built_in_passes
 from fuzzer.workers.messages import Executor, ReadCatalog, WorkerLost
@@ -31,10 +32,12 @@ class Lab:
             raise InputError(f"loading the custom passes failed: {lost.reason}") from None
 
     def probe(self, case: Case, route: Route, fresh: bool = False, **options: Any) -> Outcome:
-        """Judge a case. A dead or stuck worker is a failure of the case."""
+        """Judge a case. A dead or stuck worker is a failure of the case, unless the oracles were at work."""
         try:
             return self.executor.run(Probe(case, route, self.passes_of(case), **options), fresh)
         except WorkerLost as lost:
+            if lost.note == oracle_time.NOTE:
+                return Outcome(Status.INCONCLUSIVE, detail=oracle_time.TOO_COSTLY)
             origin = Origin.GENERATED_CODE if route is Route.COMPILE and not lost.timed_out else Origin.LOWERING
             inside = Rewrite(*lost.note.split(" ")) if lost.note else None
             failure = Failure(

@@ -1,12 +1,13 @@
 """How a finished case is called: sometimes with dynamic shapes, and again with other sizes or another alignment."""
 
+import math
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from fuzzer.case import edits
 from fuzzer.case.model import Case, Layout
-from fuzzer.generate.builder import Builder
+from fuzzer.generate.builder import MAX_ELEMENTS, Builder
 from fuzzer.generate.stress import Aspect
 
 MAX_NODES = 16  # such cases need Dynamo, which is slow
@@ -25,7 +26,10 @@ def with_calls(b: Builder, case: Case) -> Case:
     )
     if free and b.detail.chance(0.9 if case.dynamic else 0.3):
         old = b.detail.pick(free)
-        return replace(case, later_calls=(_resized(case, {old: b.size() or 1}),))
+        call = _resized(case, {old: b.size() or 1})
+        if any(math.prod(layout.shape) > MAX_ELEMENTS for layout in call.values()):  # all equal dimensions grow
+            call = _resized(case, {old: old + 1})
+        return replace(case, later_calls=(call,))
     layouts = {spec.name: replace(spec.layout, offset=b.detail.pick((1, 0, 2, 3, 4))) for spec in case.inputs}
     # Inductor's contract is that a parameter keeps its alignment.
     layouts |= {spec.name: spec.layout for spec in case.inputs if spec.parameter}

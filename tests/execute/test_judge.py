@@ -2,7 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from fuzzer.case.model import Layout
-from fuzzer.execute.protocol import Rewrite, Route, screening_route
+from fuzzer.execute import oracle_time
+from fuzzer.execute.judge import judge
+from fuzzer.execute.protocol import Probe, Rewrite, Route, screening_route
 from fuzzer.generate.generator import Generator, Selection
 from fuzzer.passes import Stage
 from oracles import Kind, Status
@@ -63,6 +65,19 @@ def test_a_dead_or_stuck_worker_costs_one_case_and_names_the_pass(lab, name, kin
     failure = probe(lab, name, relu_of_addmm(), patience=0.2).failure
     assert (failure.kind, failure.inside) == (kind, Rewrite(name))
     assert lab.probe(relu_of_addmm(), Route.TRACE).status is Status.PASSED
+
+
+def test_time_that_runs_out_in_the_oracles_is_no_timeout_of_the_pass(lab):
+    case = case_of([tensor("x", 3, offset=1)], [call("y", "torch.relu", "x")])
+    outcome = probe(lab, "stalls_the_oracles", case, patience=0.2)
+    assert (outcome.status, outcome.failure) == (Status.INCONCLUSIVE, None)
+
+
+def test_no_later_call_is_compiled_once_the_oracles_have_had_their_share(monkeypatch):
+    case = case_of([tensor("x", 3)], [call("y", "torch.relu", "x")], later_calls=({"x": Layout((5,))},))
+    assert judge(Probe(case, Route.DYNAMO)).status is Status.PASSED
+    monkeypatch.setattr(oracle_time, "SHARE", 0.0)
+    assert judge(Probe(case, Route.DYNAMO)).status is Status.INCONCLUSIVE
 
 
 @pytest.mark.parametrize("route", [Route.AOT, Route.DYNAMO])

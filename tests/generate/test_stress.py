@@ -68,3 +68,10 @@ def test_some_cases_are_called_again_with_every_size_larger_and_smaller(lab):
         return case.dynamic and shapes == [tuple(n + step for n in first.layout.shape) for step in (1, -1)]
 
     assert share(cases_for(lab, "def p(graph): ...", 1500, families=("addmm",)), changes_all) > 0.005
+
+
+def test_a_later_call_does_not_cube_a_large_size(lab):
+    cases = cases_for(lab, "def p(graph): return 128", 4000, families=("misaligned",))
+    sizes = [math.prod(layout.shape) for case in cases for call in case.later_calls for layout in call.values()]
+    assert len(sizes) > 1000
+    assert max(sizes) < MAX_STRESSED_ELEMENTS
