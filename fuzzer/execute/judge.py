@@ -39,7 +39,7 @@ def judge(probe: Probe) -> Outcome:
         verdict, variant = _compare_calls(case, eager, compiled, oracle_time), None
         if verdict.status is Status.PASSED and probe.screening and recording.fired:
             for other in datasets.variants(case):
-                if not oracle_time.is_used_up and (found := _compare_calls(other, eager, compiled, oracle_time)).failed:
+                if (found := _compare_calls(other, eager, compiled, oracle_time)).failed:
                     verdict, variant = found, other
                     break
         if case.device == FAKE_CUDA and verdict.error and crashes.wanted_a_real_gpu(verdict.error):
