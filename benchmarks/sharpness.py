@@ -1,6 +1,6 @@
 """How soon a campaign catches each planted fault, and whether it blames a correct pass.
 
-    python benchmarks/sharpness.py [--only NAME]... [--rewritten N] [--seed S]... [--workers N] [--out DIR]
+    python benchmarks/sharpness.py [--patterns] [--only NAME]... [--rewritten N] [--seed S]... [--out DIR]
 
 Every trial is an ordinary campaign at the passes level on one worker, so its cases depend on the seed alone.
 Exits 1 if a fault is missed or an alarm is false.
@@ -39,7 +39,7 @@ from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import Selection
 
 T = TypeVar("T")
-PLANTED = Path(__file__).with_name("planted_passes.py")
+PLANTED, PATTERNS = (Path(__file__).with_name(f"planted_{kind}.py") for kind in ("passes", "patterns"))
 CATCH_CPU_SECONDS = 240.0  # two minutes on two cores
 REWRITTEN_PER_TRIAL = 850
 
@@ -53,6 +53,7 @@ class Trial:
     seed: int
     rewritten: int | None = None
     cpu_seconds: float = CATCH_CPU_SECONDS
+    file: Path = PLANTED
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def _cpu_seconds() -> float:
 def run_trial(pool: Executor, trial: Trial, out: Path) -> Result:
     loan, root = _Loan(pool), out / f"{trial.name}-{trial.seed}"
     root.mkdir(parents=True)
-    runner = Runner.open(loan, (CustomPass.from_file(PLANTED, trial.name, Stage(trial.stage)),))
+    runner = Runner.open(loan, (CustomPass.from_file(trial.file, trial.name, Stage(trial.stage)),))
     selection = Selection(("cpu", FAKE_CUDA), custom=(trial.name,), generates_code=False)
     plan = Plan(
         Search(selection, trial.seed, Level.PASSES), max_findings=None if trial.rewritten else 1, minimize=False
@@ -151,11 +152,12 @@ def _run_and_print(out: Path, trial: Trial) -> Result:
 
 def _trials(options: argparse.Namespace, faulty: dict[str, str], correct: dict[str, str]) -> list[Trial]:
     seeds = list(dict.fromkeys(options.seed or [0]))
-    trials = [Trial(name, stage, seed, None, options.cpu_seconds) for seed in seeds for name, stage in faulty.items()]
+    limit, file = options.cpu_seconds, options.file
+    trials = [Trial(name, stage, seed, None, limit, file) for seed in seeds for name, stage in faulty.items()]
     each = math.ceil(options.rewritten / max(len(correct), 1))
     parts = math.ceil(each / REWRITTEN_PER_TRIAL)
     return trials + [
-        Trial(name, stage, 1000 * seeds[0] + part, math.ceil(each / parts), math.inf)
+        Trial(name, stage, 1000 * seeds[0] + part, math.ceil(each / parts), math.inf, file)
         for part in range(parts)
         for name, stage in correct.items()
     ]
@@ -164,13 +166,14 @@ def _trials(options: argparse.Namespace, faulty: dict[str, str], correct: dict[s
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", action="append", metavar="NAME", help="a pass, `faulty` or `correct`; repeatable")
+    parser.add_argument("--patterns", dest="file", action="store_const", const=PATTERNS, default=PLANTED)
     parser.add_argument("--rewritten", type=int, default=20_000, metavar="N", help="cases for all correct passes")
     parser.add_argument("--seed", action="append", type=int, metavar="S", help="repeat it to try each fault again")
     parser.add_argument("--cpu-seconds", type=float, default=CATCH_CPU_SECONDS, metavar="T", help="for each fault")
     parser.add_argument("--workers", type=int, default=available_cores(), metavar="N")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep each trial's run folder here")
     options = parser.parse_args()
-    planted = runpy.run_path(str(PLANTED))
+    planted = runpy.run_path(str(options.file))
     only = set(options.only or ("faulty", "correct"))
     if unknown := only - {"faulty", "correct", *planted["FAULTY"], *planted["CORRECT"]}:
         parser.error(f"no planted pass is named {min(unknown)}")

@@ -1,11 +1,16 @@
 """All the oracles together, on two functions that should be the same."""
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Callable, Mapping
 
+import torch
+
+from oracles.draws import check_draws
 from oracles.envelope import Envelope
 from oracles.numeric import check_numbers
-from oracles.observation import Function, InputMaker, observe
+from oracles.observation import Function, InputMaker, Observation, observe
 from oracles.pieces import Sample
 from oracles.structure import check_aliasing, check_strides, check_types
 from oracles.verdict import Kind, Status, Verdict, failure
@@ -26,17 +31,22 @@ def compare_metered(
     make_inputs: InputMaker,
     gradients: bool,
     meter: contextlib.AbstractContextManager[None],
+    draws_alike: bool = False,
 ) -> Verdict:
-    """`compare`, with `meter` entered for the judging alone, after both functions have run."""
-    reference_args, candidate_args = make_inputs(), make_inputs()
+    """`compare`, with `meter` entered for the judging alone, after both functions have run.
+
+    `draws_alike` says that the two must draw the same numbers, since `make_inputs` seeds the generators.
+    """
+    reference_args = make_inputs()
     try:
         expected = observe(reference, reference_args, gradients)
     except Exception as refusal:
         try:
-            observe(candidate, candidate_args, gradients)
+            observe(candidate, make_inputs(), gradients)
         except Exception:
             return Verdict(Status.INVALID, detail=describe(refusal), error=refusal)
         return failure(Kind.ACCEPTS_INVALID, f"it runs, but eager raises {describe(refusal)}", error=refusal)
+    candidate_args = make_inputs()
     try:
         actual = observe(candidate, candidate_args, gradients)
     except Exception as error:
@@ -45,7 +55,9 @@ def compare_metered(
     if wrong_type := check_types(expected, actual):
         return wrong_type
     with meter:
-        numbers = check_numbers(expected, actual, _envelope_of(reference, make_inputs, gradients))
+        theirs, ours = (_fresh_runs(function, make_inputs, gradients) for function in (reference, candidate))
+        envelope = _envelope_of(reference, make_inputs, gradients, draws_alike)
+        numbers = check_numbers(expected, actual, envelope, functools.partial(check_draws, theirs, ours))
         if numbers.failed:
             return numbers
         return check_aliasing(expected, actual) or check_strides(expected, actual) or numbers
@@ -57,10 +69,22 @@ def compare_with_float64(function: Function, make_inputs: InputMaker, *, gradien
     return check_numbers(seen, None, _envelope_of(function, make_inputs, gradients))
 
 
+def _fresh_runs(function: Function, make_inputs: InputMaker, gradients: bool) -> Callable[[], Observation]:
+    """Each with other random numbers, whatever `make_inputs` does to the generators."""
+    seeds = itertools.count(1)
+
+    def run() -> Observation:
+        args = make_inputs()
+        torch.manual_seed(next(seeds))
+        return observe(function, args, gradients)
+
+    return run
+
+
 def _envelope_of(
-    function: Function, make_inputs: InputMaker, gradients: bool
+    function: Function, make_inputs: InputMaker, gradients: bool, keeps_draws: bool = False
 ) -> Callable[[Mapping[int, Sample]], Envelope]:
-    return lambda samples: Envelope(function, make_inputs, gradients, samples)
+    return lambda samples: Envelope(function, make_inputs, gradients, samples, keeps_draws)
 
 
 def root_cause(error: BaseException) -> BaseException:

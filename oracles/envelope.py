@@ -54,9 +54,14 @@ class Envelope:
     """
 
     def __init__(
-        self, function: Function, make_inputs: InputMaker, gradients: bool, samples: Mapping[int, Sample]
+        self,
+        function: Function,
+        make_inputs: InputMaker,
+        gradients: bool,
+        samples: Mapping[int, Sample],
+        keeps_draws: bool,
     ) -> None:
-        tape, places = _recorded(function, make_inputs, gradients)
+        tape, places = _recorded(Tape(keeps_draws), function, make_inputs, gradients)
         work = sum(
             _STEP_WORK
             + sum(place.numel for place in (*step.operands, *step.made))
@@ -158,8 +163,8 @@ class Envelope:
             deviations[i] = torch.maximum(deviations[i], distance(value, self.exact[i]))
 
 
-def _recorded(function: Function, make_inputs: InputMaker, gradients: bool) -> tuple[Tape, list[Place]]:
-    tape, args = Tape(), make_inputs()
+def _recorded(tape: Tape, function: Function, make_inputs: InputMaker, gradients: bool) -> tuple[Tape, list[Place]]:
+    args = make_inputs()
     try:
         # The fused attention kernels of a GPU have no float64 form. Dynamo, which eager's torch.cond calls, would
         # give up for good on any function that it meets under a tape.

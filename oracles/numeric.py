@@ -10,16 +10,22 @@ from oracles.envelope import Envelope
 from oracles.observation import Observation
 from oracles.pieces import Sample, paired
 from oracles.rounding import unit
-from oracles.tape import Unjudgeable
+from oracles.tape import DRAWS, Unjudgeable
 from oracles.verdict import PASSED, Kind, Status, Verdict
 
 JUDGED_ELEMENTS = 1 << 20
 
 
 def check_numbers(
-    expected: Observation, actual: Observation | None, make_envelope: Callable[[Mapping[int, Sample]], Envelope]
+    expected: Observation,
+    actual: Observation | None,
+    make_envelope: Callable[[Mapping[int, Sample]], Envelope],
+    judge_draws: Callable[[list[int]], Verdict] | None = None,
 ) -> Verdict:
-    """Judge `actual` against the reference or, if it is None, judge `expected` itself."""
+    """Judge `actual` against the reference or, if it is None, judge `expected` itself.
+
+    `judge_draws` is given the positions of the numbers that depend on random ones.
+    """
     numbers, got = expected.numbers(), [tensor for _, _, tensor in (actual or expected).numbers()]
     suspects = {
         i: want
@@ -43,7 +49,11 @@ def check_numbers(
             if i not in envelope.unknown
         ]
         verdict = _judge(comparisons)
-        if not verdict.failed and (unknown := samples.keys() & envelope.unknown.keys()):
+        unknown = samples.keys() & envelope.unknown.keys()
+        if judge_draws and not verdict.failed and (drawn := [i for i in unknown if DRAWS in envelope.unknown[i]]):
+            by_draws = judge_draws(sorted(drawn))
+            verdict, unknown = verdict if by_draws is PASSED else by_draws, unknown.difference(drawn)
+        if not verdict.failed and unknown:
             raise Unjudgeable(envelope.unknown[min(unknown)])
         return verdict
     except Unjudgeable as reason:

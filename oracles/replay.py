@@ -115,6 +115,8 @@ class Replay:
             if rounding.centres and step.results[0]:
                 shift = rounding.centres * _centred_size(step, args, results)
                 _jitter(self.view(step.results[0]), self._noise, 0.0, shift)
+            if rounding.per_row:
+                return _row_size(step, args, results[0]).mul_(rounding.per_row)
             if rounding.gated:
                 return _gated_size(args, step.made[0]).mul_(rounding.absolute)
         return rounding.absolute
@@ -199,6 +201,16 @@ def _gated_size(args: list[Any], result: Place) -> Tensor:
     if size.shape == result.shape or len(tensors) == 1:
         return size
     return size.max() * tensors[1].abs().nan_to_num_(0.0, 0.0).max()
+
+
+def _row_size(step: Step, args: list[Any], result: Tensor) -> Tensor:
+    """A softmax's weights, times the size of each row's largest score or, in backward, gradient."""
+    if "backward" in step.name:
+        weights, largest = args[1], args[0].abs().amax(args[2], keepdim=True)
+    else:
+        weights, largest = result, args[0].amax(args[1], keepdim=True).abs()
+    size: Tensor = (weights * largest).abs().nan_to_num_(0.0, 0.0)
+    return size
 
 
 def _centred_size(step: Step, args: list[Any], results: list[Tensor]) -> Tensor:

@@ -43,6 +43,7 @@ class Rounding:
     strict: bool = True
     centres: float = 0.0  # the relative error of a mean that a normalization subtracts
     drift: float = 0.0  # a relative error of the result that does not average out over its terms
+    per_row: float = 0.0  # the same, times the largest size in each row of a softmax's first operand
 
 
 @functools.cache
@@ -74,11 +75,18 @@ def multiplications(step: Step) -> int:
 def rounding_of(step: Step) -> Rounding:
     name, operands, results = step.name, step.operands, step.made
     coarsest = max((unit(place.dtype) for place in results), default=0.0)
+    name = (
+        {"convert_element_type": "_to_copy"}.get(name, name) if step.op.namespace in ("aten", "prims") else f"{name}*"
+    )
     if name in _EXACT:
         narrows = any(unit(place.dtype) < coarsest and place.dtype is not torch.bool for place in operands)
         return Rounding(results=narrows)
-    if name in _SELECTING:
-        return Rounding(results=True)
+    if name in _SELECTING and results:
+        return Rounding(results=not _holds_exactly(step))
+    if step.op.namespace not in ("aten", "prims"):
+        coarsest = max(
+            coarsest, unit(torch.float32)
+        )  # a user's kernel may well compute in float32 whatever it is given
     # Half-precision kernels compute and accumulate in float32.
     inner = min(coarsest, unit(torch.float32))
     error = max(coarsest, inner * math.sqrt(_terms(name, operands, results)))
@@ -90,8 +98,20 @@ def rounding_of(step: Step) -> Rounding:
         # The sum of exponentials rounds however small the operand is, so no relative change of that can imitate it.
         total = inner * math.sqrt((operands[0].shape or (1,))[step.args[1]])
         logarithmic = name == "_log_softmax"
-        return Rounding(error, True, absolute + total * logarithmic, strict=False, drift=0.0 if logarithmic else total)
+        if logarithmic:
+            return Rounding(error, True, absolute + total, strict=False)
+        # Fused attention keeps the logarithm of that sum for backward, and it rounds as the largest score does.
+        return Rounding(error, True, absolute, strict=False, drift=total, per_row=inner)
+    if name == "_softmax_backward_data":  # fused attention subtracts a product that it has rounded in another way
+        return Rounding(error, True, strict=False, per_row=2 * coarsest)
     return Rounding(error, True, absolute, name in _GATED, name in _STRICT, 2 * inner * (name in _CENTRING))
+
+
+def _holds_exactly(step: Step) -> bool:
+    """Whether the result's dtype holds the operands and each number that the call was given."""
+    dtype, numbers = step.made[0].dtype, [x for x in (*step.args, *step.kwargs.values()) if type(x) in (int, float)]
+    small = all(abs(number) <= 256 and number == int(number) for number in numbers)
+    return small and dtype.itemsize > 1 and all(place.dtype == dtype for place in step.operands)
 
 
 def _terms(name: str, operands: list[Place], results: list[Place]) -> int:
@@ -102,6 +122,8 @@ def _terms(name: str, operands: list[Place], results: list[Place]) -> int:
         return max(operands[-2].shape[-1], 1)
     if "conv" in name:
         return max(math.prod(place.shape[1:]) for place in operands)
+    if name.endswith("*"):  # a user's operator may sum over any dimension
+        return max((1, *(size for place in operands for size in place.shape)))
     if "norm" in name or "softmax" in name or "attention" in name:
         return max((*operands[0].shape, 1))
     return max(math.prod(operands[0].shape) // max(math.prod(results[0].shape), 1), 1)

@@ -13,6 +13,9 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oracles.pieces import PIECE
+from oracles.undefined import why_undefined
+
+DRAWS = "draws random numbers"
 
 
 class Unjudgeable(Exception):
@@ -53,7 +56,7 @@ class Step:
     @property
     def name(self) -> str:
         """Without the overload, and the same for an update in place."""
-        return str(self.op.overloadpacket.__name__.removesuffix("_"))
+        return _name_of(self.op)
 
     @property
     def made(self) -> list[Place]:
@@ -65,8 +68,10 @@ class Tape(TorchDispatchMode):
 
     supports_higher_order_operators = True
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_draws: bool = False) -> None:
+        """With `keeps_draws`, what a random operator gave counts as an input."""
         super().__init__()
+        self._keeps_draws = keeps_draws
         self.steps: list[Step] = []
         self.initial: dict[int, Tensor] = {}  # the contents of each storage that the run did not make
         self.borrowed: set[int] = set()  # those of `initial` that are no copy: they are large, and nothing writes them
@@ -115,6 +120,7 @@ class Tape(TorchDispatchMode):
             written = []
         for place in written:
             self._copy(place.storage)
+        undefined = func.namespace in ("aten", "prims") and why_undefined(_name_of(func), args, kwargs)
         result = func(*args, **kwargs)
         new = [t if isinstance(t, Tensor) and self._is_new(t) else None for t in flatten(result)]
         results = [None if t is None else self.place(t, made_here=True) for t in new]
@@ -122,11 +128,19 @@ class Tape(TorchDispatchMode):
         if written or any(results) or torch.Tag.data_dependent_output in func.tags:
             operands = places_in(list(given.values()))
             obstacle = next(filter(None, map(self.obstacle, operands + places_in(results))), None)
+            obstacle = obstacle or undefined or None
             if torch.Tag.nondeterministic_seeded in func.tags and _draws(func, given):
-                obstacle = f"{func} draws random numbers"
+                if self._keeps_draws and isinstance(result, Tensor) and (operands == written or "like" in str(func)):
+                    self._keep(result)
+                    return result
+                obstacle = f"{func} {DRAWS}"
             tf32 = any(place.device.type == "cuda" for place in operands) and _allows_tf32(func)
             self.steps.append(Step(func, placed_args, placed_kwargs, operands, results, written, tf32, obstacle))
         return result
+
+    def _keep(self, drawn: Tensor) -> None:
+        places = [self.place(drawn), self.place(drawn.clone())]
+        self.steps.append(Step(torch.ops.aten.copy_.default, places, {}, places, [None], places[:1], False, None))
 
     def _branch_taken(self, func: Any, args: Any) -> Any:
         if func is not torch.ops.higher_order.cond:
@@ -137,6 +151,10 @@ class Tape(TorchDispatchMode):
 
     def _is_new(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage()._cdata not in self.sizes
+
+
+def _name_of(op: Any) -> str:
+    return str(op.overloadpacket.__name__.removesuffix("_"))
 
 
 def places_in(value: Any) -> list[Place]:

@@ -2,11 +2,15 @@
 
 import dataclasses
 import inspect
+import os
+import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from fuzzer.api import pickled
+from fuzzer.model import modules
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.routes import Level
@@ -15,6 +19,7 @@ from fuzzer.sources.generator import Selection, check_selection
 
 PassLike = str | Callable[..., Any]
 Names = str | Iterable[object]
+Example = str | os.PathLike[str] | tuple[Callable[..., Any], Sequence[Any]]
 
 
 def selection_of(devices: Names, dtypes: Names, families: Names, passes: Names = ()) -> Selection:
@@ -54,8 +59,38 @@ def located(given: PassLike, stage: str | None) -> CustomPass:
     if home is None and _is_as_new(given):
         home = _home_of(type(given))
     if home is None:
-        raise InputError(f"workers cannot load {given!r}: give it a name at the top level of a .py file")
+        return _rebuilt(given, Stage(stage or Stage.POST_GRAD_PRE))
     return CustomPass.from_file(*home, Stage(stage or Stage.POST_GRAD_PRE))
+
+
+def _rebuilt(given: Any, stage: Stage) -> CustomPass:
+    """A pass that has no name in any file gets a file of its own, which is never written but into a finding."""
+    code = getattr(given, "func", given)
+    name = re.sub(r"\W", "", getattr(code, "__name__", type(code).__name__)).replace("lambda", "anonymous")
+    home = pickled.home_of(given)
+    path = (modules.home_of(home) if home else Path.cwd()) / f"rebuilt_{name}.py"
+    origin = CustomPass.from_file(home, name, stage) if home else None
+    return CustomPass(name, stage, str(path), pickled.rebuilding(name, given, home), name, origin=origin)
+
+
+def example_files(examples: Iterable[Example], folder: Path) -> tuple[str, ...]:
+    """A callable with its arguments becomes a script in `folder` that compiles and calls it."""
+    files = []
+    for number, example in enumerate(examples, 1):
+        if isinstance(example, str | os.PathLike):
+            files.append(os.path.abspath(example))
+            continue
+        if not (isinstance(example, tuple | list) and len(example) == 2 and callable(example[0])):
+            raise InputError(f"an example is a file, or a callable with a tuple of its arguments, not {example!r:.80}")
+        function, args = example[0], example[1] if isinstance(example[1], tuple | list) else [example[1]]
+        home = pickled.home_of(function)
+        start = f"import sys\nimport torch\nsys.path.append({str(modules.home_of(home) if home else Path.cwd())!r})\n"
+        call = "torch.compile(example[0])(*example[1])\n"
+        (script := folder / f"example_{number}.py").write_text(
+            start + pickled.rebuilding("example", (function, args), home) + call, encoding="utf-8"
+        )
+        files.append(str(script))
+    return tuple(files)
 
 
 def _is_as_new(given: object) -> bool:

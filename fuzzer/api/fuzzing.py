@@ -8,14 +8,14 @@ import shutil
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from fuzzer.api import arguments
-from fuzzer.api.arguments import Names, PassLike
+from fuzzer.api.arguments import Example, Names, PassLike
 from fuzzer.campaign.harness import harnessed
 from fuzzer.campaign.plan import Plan, Search
 from fuzzer.campaign.running import default_devices, run_campaign
@@ -34,6 +34,7 @@ def fuzz_pass(
     devices: Names = (),
     dtypes: Names = (),
     families: Names = (),
+    examples: Iterable[Example] = (),
     level: str | None = None,
     workers: int | None = None,
     out: str | os.PathLike[str] | None = None,
@@ -53,12 +54,16 @@ def fuzz_pass(
     selection = arguments.selection_of(devices, dtypes, families)
     root, summary = Path(tempfile.mkdtemp(prefix="fusefuzz-run-") if out is None else out), None
     try:
-        with harnessed("run", root, workers, selection.devices or None, (custom,)) as harness:
+        with (
+            tempfile.TemporaryDirectory(prefix="fusefuzz-examples-") as scripts,
+            harnessed("run", root, workers, selection.devices or None, (custom,)) as harness,
+        ):
             selection = dataclasses.replace(
                 selection,
                 devices=selection.devices or default_devices(harness.runner.catalog, only),
                 custom=(custom.name,),
                 generates_code=only is not Level.PASSES,
+                examples=arguments.example_files([examples] if isinstance(examples, str) else examples, Path(scripts)),
             )
             plan = Plan(Search(selection, seed, only), math.inf, cases, max_findings=1)
             summary = run_campaign(harness, plan, time.monotonic(), _Silent())

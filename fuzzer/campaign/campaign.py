@@ -28,7 +28,8 @@ from fuzzer.model.routes import Level, Route, screening_route
 from fuzzer.model.summary import PassCounts, Summary, Visit, visit_of
 from fuzzer.runner.runner import Runner
 from fuzzer.scale import sampling
-from fuzzer.sources.generator import Generator
+from fuzzer.sources.generator import LARGE
+from fuzzer.sources.mixer import Mixer
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 from oracles import Status
@@ -50,9 +51,9 @@ class Campaign:
     ) -> None:
         self._runner, self._plan, self._search, self._root, self._store = runner, plan, plan.search, root, store
         selection = plan.search.selection
-        self._generator = Generator(runner.catalog, selection)
-        self.under_test = self._generator.under_test
         corpus = self._corpus = entries.load_all(plan.corpus)
+        self._mixer = Mixer(runner, selection, corpus, plan.examples)
+        self.under_test = self._mixer.under_test
         level = plan.search.level
         exclusive = bool(selection.passes or selection.custom)
         policy = Policy(plan.minimize, level is not Level.PASSES, merges=True, prefers_cpu="cpu" in selection.devices)
@@ -112,6 +113,7 @@ class Campaign:
                 self._summary,
                 cases=cases,
                 passes=dict(self._summary.passes),
+                sources=dict(self._summary.sources),
                 findings=list(self._investigator.findings.values()),
             )
             summary.warnings = [
@@ -136,7 +138,9 @@ class Campaign:
             return False
         if not self._runner.catalog.targets.keys() >= set(entry.case.extra_passes):
             return False
-        return entry.identity.pass_name in self.under_test if exclusive else not selection.families
+        return (
+            entry.identity.pass_name in self.under_test if exclusive else not (selection.families or selection.examples)
+        )
 
     def _book_replay(self, seconds: float) -> None:
         """An entry is replayed once in a run, whether its turn comes or a failure calls for it first."""
@@ -198,7 +202,8 @@ class Campaign:
             self._guidance.learn(self._position, None, ())
             self._position += 1
         selection = self._search.selection
-        narrowed = self._search.level or selection.families or selection.passes or self._plan.cases is not None
+        chosen = self._search.level or selection.families or selection.passes or selection.examples
+        narrowed = chosen or self._plan.cases is not None
         searching = self._position < (math.inf if self._plan.cases is None else self._plan.cases)
         ready = {
             Work.SEARCH: searching and self._guidance.is_ready(self._position),
@@ -215,7 +220,8 @@ class Campaign:
             case Work.SEARCH:
                 self._position += 1
                 parent = self._guidance.parent(self._search.seed, self._position - 1)
-                return functools.partial(self._screen, self._position - 1, parent)
+                has_lead = self._guidance.has_lead(self._position - 1)
+                return functools.partial(self._screen, self._position - 1, parent, has_lead)
             case Work.TRIAGE | Work.RECHECK:
                 if pending := self._intake.take(rechecks=work is Work.RECHECK):
                     return functools.partial(
@@ -235,18 +241,21 @@ class Campaign:
         for finding in sampling.sample(self._runner, self._root, search.seed, number, devices, custom, self._corpus):
             self._intake.adopt(finding)
 
-    def _screen(self, position: int, parent: guidance.Genome | None) -> None:
+    def _screen(self, position: int, parent: guidance.Genome | None, has_lead: bool) -> None:
         search, number = self._search, self._search.number(position)
-        case, genome = self._generator.case(search.seed, number, parent)
-        route = screening_route(case, self._runner.catalog)
+        began, made = time.monotonic(), self._mixer.case(search.seed, number, parent, has_lead)
+        case, catalog = made.case, self._runner.catalog
+        route, sought = screening_route(case, catalog), self.under_test | made.aims
         if search.level is Level.COMPILE:
             case, route = perhaps_autotuned(case), Route.COMPILE
         outcome = self._runner.probe(case, route, screening=True, coverage=search.coverage)
-        visit = self._record(number, case, outcome, route, None)
+        visit = visit_of(case, outcome, route, catalog, sought)
+        visit = replace(visit, source=made.source, seconds=round(time.monotonic() - began, 3))
+        self._record(number, case, outcome, route, visit)
         with self._lock:
             # Relatives of a failing case would mostly fail the same way, and hide whatever else is there.
-            worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO
-            self._guidance.learn(position, genome if worthy else None, guidance.features_of(outcome, self.under_test))
+            worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO and made.source != LARGE
+            self._guidance.learn(position, made.genome if worthy else None, guidance.features_of(outcome, sought))
             if search.level is None:
                 self._sample.offer(number, case, visit, {r.name for r in outcome.deferred} & self.under_test)
         self._hand_over(number, case, outcome, route)
@@ -254,16 +263,15 @@ class Campaign:
     def _compile(self, number: int, case: Case, earlier: Visit) -> None:
         case = perhaps_autotuned(case)
         outcome = self._runner.probe(case, Route.COMPILE, screening=True)
-        visit = self._record(number, case, outcome, Route.COMPILE, earlier)
+        visit = visit_of(case, outcome, Route.COMPILE, self._runner.catalog, self.under_test, earlier)
+        self._record(number, case, outcome, Route.COMPILE, visit)
         self._hand_over(failure_key(number, visit), case, outcome, Route.COMPILE)
 
-    def _record(self, number: int, case: Case, outcome: Outcome, route: Route, earlier: Visit | None) -> Visit:
-        visit = visit_of(case, outcome, route, self._runner.catalog, self.under_test, earlier)
+    def _record(self, number: int, case: Case, outcome: Outcome, route: Route, visit: Visit) -> None:
         self._store.add_visit(number, visit, (outcome.variant or case, route) if outcome.failure else None)
         with self._lock:
             self._summary.count(visit)
             self._unhooked.update(rewrite.name for rewrite in outcome.fired if rewrite.name in self._stages)
-        return visit
 
     def _hand_over(self, number: int, case: Case, outcome: Outcome, route: Route) -> None:
         if outcome.failure:

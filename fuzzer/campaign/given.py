@@ -16,7 +16,7 @@ from fuzzer.model.case import FORMAT, Case
 from fuzzer.model.errors import InputError, WorkerLost, unknown
 from fuzzer.model.findings import Novelty
 from fuzzer.model.outcomes import Outcome
-from fuzzer.model.requests import COMPILE_SECONDS, CaptureScript
+from fuzzer.model.requests import COMPILE_SECONDS, EXPORTED, CaptureScript
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.model.vocabulary import OPTION_GROUPS, runs_kernels
 from fuzzer.runner.environment import script_environment
@@ -41,6 +41,8 @@ def read(path: Path) -> Case | None:
     """The file's case, or None for a script. This needs no worker."""
     if os.path.exists(path / "case.json"):
         path = path / "case.json"
+    if path.suffix == EXPORTED and os.path.isfile(path):
+        return None
     if path.suffix == ".py":
         try:
             compile(path.read_bytes(), str(path), "exec")
@@ -57,7 +59,9 @@ def read(path: Path) -> Case | None:
     )
 
 
-def collect(runner: Runner, path: Path, case: Case | None, device: str | None, extra: Sequence[str]) -> Given:
+def collect(
+    runner: Runner, path: Path, case: Case | None, device: str | None, extra: Sequence[str], compiles: bool = True
+) -> Given:
     """What there is to judge in a file, on `device` and with the `extra` passes. Raises InputError to refuse it."""
     if case is not None:
         _check_passes(runner, case)
@@ -66,7 +70,7 @@ def collect(runner: Runner, path: Path, case: Case | None, device: str | None, e
         replace(each, device=device or each.device, extra_passes=tuple(dict.fromkeys((*each.extra_passes, *extra))))
         for each in found.cases
     )
-    for each in cases:
+    for each in cases if compiles else ():
         runner.catalog.require_device(each.device)
         runner.require_compiler(each.device)
     return dataclasses.replace(found, cases=cases)

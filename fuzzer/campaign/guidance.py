@@ -4,7 +4,6 @@ What is learnt takes effect a fixed number of cases later, so case number i does
 """
 
 import random
-from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -25,6 +24,7 @@ LAG = 640
 KEPT_PER_FEATURE, KEPT_PER_NAMED_FEATURE = 4, 64
 KIN_DRAWS = 2  # cases whose structures start with the same draws are relatives
 MAX_DRAWS = 1500  # larger cases are slow, and their relatives would be too
+EDGE, EDGE_SHARE = "just missed: ", 0.25
 
 
 class Memory(Struct):
@@ -56,6 +56,7 @@ class Guidance:
         self._share, self._absorbed, self._named = share, 0, named
         self._waiting: dict[int, tuple[Genome | None, Iterable[str]]] = {}
         self._pools = {0: self._snapshot()}
+        self._inherited: dict[int, str] = {}  # the feature for which a running case's parent was kept
 
     def _epoch(self, position: int) -> int:
         """The last epoch that a case may learn from. A search for a named pass cannot wait long for its first lead."""
@@ -68,12 +69,23 @@ class Guidance:
         choice = random.Random(f"{seed}/{position}/parent")
         if choice.random() >= self._share:
             return None
-        genomes, weights = self._pools[self._epoch(position)]
-        return choice.choices(genomes, weights)[0] if genomes else None
+        members, weights = self._pools[self._epoch(position)]
+        if not members:
+            return None
+        self._inherited[position], genome = choice.choices(members, weights)[0]
+        return genome
+
+    def has_lead(self, position: int) -> bool:
+        """Whether a case was kept that this one could be a relative of."""
+        return not self._share or bool(self._pools[self._epoch(position)][0])
 
     def learn(self, position: int, genome: Genome | None, features: Iterable[str]) -> None:
         """Every position must be reported once. No `genome` means that the case is not worth relatives."""
-        self._waiting[position] = genome, features
+        sought, reached = self._inherited.pop(position, None), set(features)
+        # Faults sit at a guard's edge, so a mutant that has just stopped firing is kept too. Its own are not.
+        if genome and genome.edits and sought and sought not in reached and not sought.startswith(EDGE):
+            reached.add(EDGE + sought)
+        self._waiting[position] = genome, reached
         while self._absorbed in self._waiting:
             self._absorb(*self._waiting.pop(self._absorbed))
             self._absorbed += 1
@@ -89,12 +101,16 @@ class Guidance:
             # Only its rarest feature keeps a case, which bounds the memory by the features that tell cases apart.
             kept = self.memory.genomes.setdefault(min(ordered, key=hits.__getitem__), [])
             # It takes the place of its own kin, which would otherwise crowd out all other graphs.
-            others = [other for other in kept if other.form[:KIN_DRAWS] != genome.form[:KIN_DRAWS]]
+            others = [other for other in kept if _line_of(other) != _line_of(genome)]
             kept[:] = [*others, genome][-(KEPT_PER_NAMED_FEATURE if self._named else KEPT_PER_FEATURE) :]
 
-    def _snapshot(self) -> tuple[list[Genome], list[float]]:
-        weights: Counter[Genome] = Counter()
+    def _snapshot(self) -> tuple[list[tuple[str, Genome]], list[float]]:
+        weights: dict[tuple[str, Genome], float] = {}
         for feature, kept in sorted(self.memory.genomes.items()):
-            for genome in kept:
-                weights[genome] += 1 / (len(kept) * self.memory.hits.get(feature, 1))  # type: ignore[assignment]
+            hits, share = self.memory.hits.get(feature.removeprefix(EDGE), 1), EDGE_SHARE if EDGE in feature else 1
+            weights |= {(feature, genome): share / (len(kept) * hits) for genome in kept}
         return list(weights), list(weights.values())
+
+
+def _line_of(genome: Genome) -> object:
+    return genome.source, genome.form[:KIN_DRAWS]

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+from fuzzer.model.case import Case
 from fuzzer.model.routes import Level
 from fuzzer.sources.generator import Selection
 
@@ -33,3 +34,4 @@ class Plan:
     minimize: bool = True
     corpus: tuple[Path, ...] = ()
     guidance: Path | None = None
+    examples: tuple[Case, ...] = ()  # the seeds that were cut from the selection's examples

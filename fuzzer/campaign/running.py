@@ -1,6 +1,7 @@
 """Runs a campaign in a folder, from its stored state to its summary."""
 
 import contextlib
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.plan import Plan, Search
 from fuzzer.campaign.run_folder import DATABASE
+from fuzzer.campaign.seeding import read_examples
 from fuzzer.campaign.store import Store
 from fuzzer.model import summary as summaries
 from fuzzer.model.errors import InputError
@@ -47,6 +49,8 @@ def run_campaign(harness: Harness, plan: Plan, started: float, watcher: Watcher)
         runner.require_compiler(device)
     Generator(runner.catalog, search.selection)  # refuses a bad selection before anything is written
     harness.devices = search.selection.devices
+    seeds = read_examples(runner, search.selection)
+    runner, plan = seeds.runner, dataclasses.replace(plan, examples=seeds.cases)
     with contextlib.closing(Store(harness.root / DATABASE)) as store:
         _claim(store, search, runner.catalog.torch)
         earlier = Summary.read(harness.root) if (harness.root / summaries.FILE).exists() else Summary(torch="")
@@ -59,6 +63,7 @@ def run_campaign(harness: Harness, plan: Plan, started: float, watcher: Watcher)
             campaign.finish()
         finally:
             summary = harness.summary = campaign.summary(complete=True)
+            summary.warnings += seeds.warnings
             summary.seed, summary.started = search.seed, earlier.started
             summary.seconds, summary.cpu_seconds = earlier.seconds, earlier.cpu_seconds
         note_doubts(summary, plan, (visit for _, visit in store.visits()))

@@ -14,6 +14,8 @@ from fuzzer.cli import display
 from fuzzer.model.passes import Target
 from fuzzer.model.summary import PassCounts, Summary
 from fuzzer.runner.runner import Runner
+from fuzzer.sources.generator import PATTERNS, Selection
+from fuzzer.sources.mixer import Mixer
 from fuzzer.sources.recipes import all_recipes
 
 
@@ -22,33 +24,38 @@ def passes(
         Path | None, typer.Argument(metavar="[DIR]", help="A run, whose rewrites and coverage to show.")
     ] = None,
 ) -> None:
-    """List the passes that this torch has, and which families reach each."""
+    """List the rewrites that this torch has, and what reaches each."""
     counts = Summary.read(run).passes if run else None
     with executor_for(1, None) as executor:
-        catalog = Runner.open(executor).catalog
-    devices = default_devices(catalog, None)
-    table = Table("pass", "stage", "on by", "runs on", "families", "source", title=f"torch {catalog.torch}", box=None)
+        runner = Runner.open(executor)
+        catalog, devices = runner.catalog, default_devices(runner.catalog, None)
+        by_patterns = Mixer(runner, Selection(devices)).passes_with_patterns
+    table = Table("pass", "stage", "on by", "runs on", "reached by", "source", title=f"torch {catalog.torch}", box=None)
     for column in ("rewrote", "branches") if counts is not None else ():
         table.add_column(column, justify="right")
     for name, target in sorted(catalog.targets.items()):
         places = ", ".join(filter(target.runs_on, devices)) + " (compile level)" * target.compile_only
-        families = ", ".join(sorted({recipe.family for recipe in all_recipes() if name in recipe.aims}))
-        if target.out_of_reach:
-            families = f"none: {target.out_of_reach}"
+        sources = sorted({recipe.family for recipe in all_recipes() if name in recipe.aims})
+        families = ", ".join(sources + [PATTERNS] * (name in by_patterns))
+        if reason := target.out_of_reach or (not families and target.unreached):
+            families = f"none: {reason}"
         row = [
             name,
             "pre-grad" if target.pre_grad else "later",
             _switch(target),
             f"cannot run: {target.unavailable}" if target.unavailable else places or "cannot run on these devices",
-            _role(target) or families or "none aims at it",
+            families or _role(target) or "any graph",
             f"{Path(target.source.file).name}:{target.source.line}" if target.source else "-",
         ]
         if counts is not None:
             seen = counts.get(name, PassCounts())
             row += [str(seen.rewrote), "{}/{}".format(*seen.branches) if seen.branches else "-"]
         table.add_row(*map(Text, row))
+        for pattern in target.patterns if len(target.patterns) > 1 else ():
+            fired = [] if counts is None else [str(seen.patterns.get(pattern, 0))]
+            table.add_row(Text(f"  {pattern}"), "", "", "", Text(row[4]), "", *fired)
     table.columns[0].no_wrap = True
-    (display.console if display.console.is_terminal else Console(width=200)).print(table)
+    (display.console if display.console.is_terminal else Console(width=260)).print(table)
 
 
 def _role(target: Target) -> str:
@@ -58,4 +65,4 @@ def _role(target: Target) -> str:
 
 
 def _switch(target: Target) -> str:
-    return "a custom pass hook" if target.extra else ", ".join(target.switch) or ("-" if target.general else "default")
+    return "a custom pass hook" if target.extra else ", ".join(target.switch) or "default"

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 import random
 import time
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Annotated
 import psutil
 import typer
 
+from fuzzer.campaign import given
 from fuzzer.campaign.harness import harnessed
 from fuzzer.campaign.plan import Plan, Search
 from fuzzer.campaign.run_folder import DATABASE
@@ -46,6 +48,12 @@ def run(
         list[str] | None, typer.Option("--pass", metavar="NAME", help="Test only this pass. Repeatable.")
     ] = None,
     custom_pass: shared.CustomPasses = None,
+    example: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Mutate the graphs of a script, an exported model or a case file. Repeatable."
+        ),
+    ] = None,
     level: Annotated[Level | None, typer.Option(help="Only this level, and no confirmation.")] = None,
     max_findings: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Stop at this many new findings.")
@@ -82,8 +90,11 @@ def run(
         tuple(dict.fromkeys(passes or old.passes)),
         tuple(custom_pass.name for custom_pass in custom),
         generates_code=level is not Level.PASSES,
+        examples=tuple(dict.fromkeys(map(os.path.abspath, example or old.examples))),
     )
     check_selection(selection)
+    for name in example or ():
+        given.read(Path(name))  # refuses a bad file before any worker starts
     search = Search(
         selection,
         base.seed if seed is None else seed,

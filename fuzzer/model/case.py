@@ -49,13 +49,17 @@ class Stored(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 
 
 class Node(Stored, frozen=True):
-    """One operator call, as it was spelled. `scopes` are the `with` blocks around it, outermost first."""
+    """One operator call, as it was spelled. `scopes` are the `with` blocks around it, outermost first.
+
+    `writes` has the positions and keywords of the arguments that a custom operator changes, which its name cannot tell.
+    """
 
     name: str
     op: str
     args: tuple[Arg, ...] = ()
     kwargs: dict[str, Arg] = {}
     scopes: tuple[str, ...] = ()
+    writes: tuple[int | str, ...] = ()
 
     def refs(self) -> Iterator[Ref]:
         return refs_in((*self.args, *self.kwargs.values()))

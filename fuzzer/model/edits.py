@@ -4,8 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from fuzzer.model.case import CONTAINERS, Arg, Case, Input, Layout, Node, Ref, dense_strides
+from fuzzer.model.case import CONTAINERS, Arg, Case, Data, Fill, Input, Layout, Node, Ref, dense_strides
 from fuzzer.model.operators import mutates
+from fuzzer.model.outcomes import Values
+from fuzzer.model.vocabulary import FLOATS
+
+_PLAIN = Data()
 
 
 def pruned(case: Case) -> Case:
@@ -31,6 +35,28 @@ def substituted(case: Case, replacements: Mapping[Ref, Ref]) -> Case:
 
     nodes = tuple(node.map(change) if any(ref in replacements for ref in node.refs()) else node for node in case.nodes)
     return replace(case, nodes=nodes, outputs=tuple(replacements.get(ref, ref) for ref in case.outputs))
+
+
+def cut(case: Case, values: Values, names: set[str], floats: Data = _PLAIN) -> Case | None:
+    """Without the named nodes: what they gave becomes new inputs, and what only they used becomes outputs."""
+    kept = tuple(node for node in case.nodes if node.name not in names)
+    used = dict.fromkeys(ref for node in kept for ref in node.refs())
+    inputs, replacements = list(case.inputs), {}
+    for ref in (ref for ref in used if ref.name in names):
+        value = values.get((ref.name, ref.index))
+        if value is None:
+            return None
+        replacements[ref] = Ref(f"{ref.name}:{ref.index}")
+        data = value.data or (floats if value.dtype in FLOATS else Data(Fill.INDEX, 2.0))
+        layout = replace(value.layout, offset=0)
+        inputs.append(
+            Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
+        )
+    computed = {node.name for node in kept}
+    freed = [ref for node in case.nodes if node.name in names for ref in node.refs() if ref.name in computed]
+    exposed = [ref for ref in freed if ref not in used and (ref.name, ref.index) in values]
+    outputs = tuple(dict.fromkeys([*(ref for ref in case.outputs if ref.name not in names), *exposed]))
+    return substituted(replace(case, inputs=tuple(inputs), nodes=kept, outputs=outputs), replacements)
 
 
 def with_nodes(case: Case, change: Callable[[Node], Node]) -> Case:

@@ -32,8 +32,15 @@ def file_of(module: str, folder: Path) -> Path:
 
 def name_if_relative(path: Path, source: str) -> str:
     """The dotted name of a file that has relative imports, and so runs only as a part of its package."""
+    return name_of(path) if path.with_name("__init__.py").is_file() and _RELATIVE_IMPORT.search(source) else ""
+
+
+def home_of(path: Path) -> Path:
+    """The folder from which the file is imported."""
+    return path.parents[name_of(path).count(".") + (path.stem == "__init__")]
+
+
+def name_of(path: Path) -> str:
     packages = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)
     names = [folder.name for folder in packages][::-1]
-    if not (names and _RELATIVE_IMPORT.search(source)):
-        return ""
     return ".".join(names if path.stem == "__init__" else [*names, path.stem])

@@ -7,7 +7,9 @@ tests/model/test_operators.py checks each list against the installed torch's sch
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fuzzer.model.case import Arg, ListOf, Node, Ref, TupleOf, refs_in
+from fuzzer.model.case import Arg, Case, ListOf, Node, Ref, TupleOf, refs_in
+
+CUSTOM = "ops"
 
 INFIX = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@",
@@ -22,7 +24,10 @@ AUGMENTED = {
 
 
 class Spelling(NamedTuple):
-    """`namespace` is `torch`, `Tensor`, `F`, `operator`, `attribute`, `aten` or a module such as `torch.linalg`."""
+    """`namespace` is `torch`, `Tensor`, `F`, `operator`, `attribute`, `aten`, `prims`, `ops` or a module.
+
+    A custom operator is spelled `ops.library.name.overload`.
+    """
 
     namespace: str
     name: str
@@ -128,8 +133,10 @@ COPYING_AT_NEED = frozenset({"reshape", "reshape_as", "flatten", "ravel", "conti
 
 
 def spelling_of(op: str) -> Spelling:
-    if op.startswith("aten."):
+    if op.startswith(("aten.", "prims.")):
         return Spelling(*op.split(".", 2))
+    if op.startswith(f"{CUSTOM}.") and op.count(".") > 1:
+        return Spelling(CUSTOM, *op.split(".", 3)[2:])
     namespace, _, name = op.rpartition(".")
     return Spelling(namespace, name)
 
@@ -137,6 +144,16 @@ def spelling_of(op: str) -> Spelling:
 def name_of(node: Node) -> str:
     """`sin` for `torch.sin`, `Tensor.sin` and `aten.sin.default`. The ids of findings are made from these names."""
     return spelling_of(node.op).name
+
+
+def is_custom(node: Node) -> bool:
+    return spelling_of(node.op).namespace == CUSTOM
+
+
+def draws_alike(case: Case) -> bool:
+    """Whether the compiled function has to draw eager's random numbers. Dropout fills its mask in another order."""
+    by_layout = any(word in name_of(node) for node in case.nodes for word in ("dropout", "_like", "attention"))
+    return bool(case.config.get("fallback_random")) and not by_layout
 
 
 def is_statement(node: Node) -> bool:
@@ -155,6 +172,10 @@ def written_by(node: Node) -> tuple[Ref, ...]:
 
 def _written(node: Node) -> Iterator[Arg]:
     namespace, name, _ = spelling_of(node.op)
+    if namespace == CUSTOM:
+        given = dict[int | str, Arg](enumerate(node.args)) | node.kwargs
+        yield from map(given.get, node.writes)
+        return
     if _updates_first(namespace, name):
         yield _first(node)
     effect = (_FUNCTIONAL_SIDE_EFFECTS if namespace == "F" else _SIDE_EFFECTS).get(name)
@@ -194,7 +215,7 @@ def is_view(node: Node) -> bool:
         return not any(map(_gathers, node.args[1:]))
     if namespace == "attribute" and name in _VIEWING_ATTRIBUTES:
         return True
-    return namespace != "F" and (name in _VIEWS or name in COPYING_AT_NEED)  # F.unfold is im2col
+    return namespace not in ("F", CUSTOM) and (name in _VIEWS or name in COPYING_AT_NEED)  # F.unfold is im2col
 
 
 def _gathers(index: Arg) -> bool:

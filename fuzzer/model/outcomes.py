@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from fuzzer.model.case import Case, Layout
+from fuzzer.model.case import Case, Data, Layout
 from fuzzer.model.events import Event, Rewrite
 from oracles import Kind, Status
 
@@ -36,6 +36,7 @@ class Failure:
     output: int | None = None  # which output is an alias
     graph_check: bool = False  # the program still runs right, but a custom pass left a broken graph
     beyond_defaults: bool | None = None  # whether torch.testing's default tolerances show a numeric failure
+    by_draws: bool = False  # it shows only in the distribution over many runs
     traceback: str = ""  # of what was raised
     event: Event | None = None  # the first rewrite that raised, or whose two sides disagree
     raised_in: Event | None = None  # the line of torch's that raised, where no pass was running
@@ -59,11 +60,19 @@ class Outcome:
     watched: Event | None = None  # the first change that the watched pass made
     met: Case | None = None  # the graph before that change, if it is a pre-grad one
     branches: frozenset[str] = frozenset()
+    regions: tuple[tuple[Rewrite, frozenset[str]], ...] = ()  # the nodes that each rewrite took, if asked for
     lost: bool = False  # the worker died or was stopped, so nothing is known of what fired
 
 
 class TensorInfo(NamedTuple):
+    """`data` is a recipe for values like the tensor's, where that was asked for."""
+
     layout: Layout
     dtype: str
     requires_grad: bool
     on_cpu: bool
+    data: Data | None = None
+
+
+# What each tensor of a case is, by name and index.
+Values = dict[tuple[str, int | None], TensorInfo]

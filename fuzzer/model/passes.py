@@ -40,7 +40,8 @@ class Stage(StrEnum):
 class CustomPass:
     """A pass from outside torch. It carries its file's text, so a worker needs no shared filesystem.
 
-    One with a `module` is imported by that name, so a worker needs its package.
+    One with a `module` is imported by that name, so a worker needs its package. One without an `attribute` is no pass:
+    its file is loaded for the operators that it defines. `origin` has the code of a pass whose file only rebuilds it.
     """
 
     name: str
@@ -49,6 +50,11 @@ class CustomPass:
     source: str = field(repr=False)
     attribute: str
     module: str = ""
+    origin: "CustomPass | None" = None
+
+    @property
+    def code(self) -> "CustomPass":
+        return self.origin or self
 
     @property
     def home(self) -> Path:
@@ -58,8 +64,9 @@ class CustomPass:
 
     @property
     def definition(self) -> Source:
-        found = re.search(rf"^(def |class )?{self.attribute}\b", self.source, re.MULTILINE)
-        return Source(self.path, self.attribute, 1 + self.source.count("\n", 0, found.start() if found else 0))
+        code = self.code
+        found = re.search(rf"^(def |class )?{code.attribute}\b", code.source, re.MULTILINE)
+        return Source(code.path, code.attribute, 1 + code.source.count("\n", 0, found.start() if found else 0))
 
     @classmethod
     def parse(cls, spec: str, folder: Path = Path()) -> "CustomPass":
@@ -89,11 +96,26 @@ class CustomPass:
 
 @dataclass(frozen=True)
 class PassForm:
-    """A custom pass, with how its name becomes something that Inductor can call."""
+    """A custom pass, with how its name becomes something that Inductor can call.
+
+    Unless it `is_installed`, a case needs only the operators that its file defines.
+    """
 
     custom: CustomPass
     is_class: bool = False
     wants_inference: bool = False
+    is_installed: bool = True
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a pass tells of the graphs that it wants: its patterns that a case can spell, and the numbers in its code.
+
+    The empty pattern stands for the operators that its code names.
+    """
+
+    patterns: tuple[str, ...] = ()
+    numbers: tuple[int, ...] = ()
 
 
 def built_in_passes() -> tuple[CustomPass, ...]:
@@ -105,9 +127,10 @@ def built_in_passes() -> tuple[CustomPass, ...]:
 class Target:
     """A pass. `switch` is the config that turns it on, and is empty if it is on by default or if that is not known.
 
-    A `helper` only normalizes a graph for other passes, and no family aims at a `general` one, so their changes make a
-    case count as rewritten only if they are named. A `stage` runs the passes, and stands for any that has no hook.
-    `unavailable` says why it cannot run at all, and `out_of_reach` why only a user's own graph can make it fire.
+    A `helper` only normalizes a graph for other passes, and a `general` one tidies nearly any graph, so their changes
+    make a case count as rewritten only if they are named or aimed at. A `stage` runs the passes, and stands for any
+    that has no hook. `unavailable` says why it cannot run at all, and `out_of_reach` why only a user's own graph can
+    make it fire. `unreached` is the likely reason if a pass that may be named does not fire.
     """
 
     name: str
@@ -115,6 +138,9 @@ class Target:
     switch: dict[str, Any] = field(default_factory=dict)
     gpu_only: bool = False
     cpu_only: bool = False
+    prefers_gpu: bool = False
+    picks_kernels: bool = False
+    is_pattern: bool = False
     compile_only: bool = False
     helper: bool = False
     general: bool = False
@@ -125,14 +151,22 @@ class Target:
     unavailable: str | None = None
     out_of_reach: str | None = None
     thresholds: tuple[int, ...] = ()
+    patterns: tuple[str, ...] = ()
+    unreached: str = ""
     source: Source | None = None
 
     @property
     def counts(self) -> bool:
         return not (self.helper or self.general)
 
+    def shares_of(self, devices: Iterable[str]) -> dict[str, float]:
+        """How its cases are divided. Unless it asks for a GPU, a pretended one adds little and confirms nothing."""
+        weights = {d: (2.0 if self.prefers_gpu else 0.08) if d == FAKE_CUDA else 1.0 for d in devices}
+        return {device: weight / sum(weights.values()) for device, weight in weights.items()}
+
     def runs_on(self, device: str) -> bool:
-        if self.unavailable or (device == FAKE_CUDA and (self.compile_only or "freezing" in self.switch)):
+        needs_kernels = self.compile_only or self.picks_kernels or "freezing" in self.switch
+        if self.unavailable or (device == FAKE_CUDA and needs_kernels):
             return False
         return not (self.gpu_only if device == "cpu" else self.cpu_only)
 
@@ -163,9 +197,10 @@ class Catalog:
                 p.stage is Stage.PRE_GRAD,
                 extra=True,
                 source=p.definition,
-                thresholds=thresholds_of(p.source, p.attribute),
+                thresholds=thresholds_of(p.code.source, p.code.attribute),
             )
             for p in passes
+            if p.attribute
         }
         return Catalog(**{**vars(self), "targets": self.targets | extra})
 

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 from fuzzer.model.case import Case
 from fuzzer.model.events import Rewrite
-from fuzzer.model.outcomes import Outcome, TensorInfo
-from fuzzer.model.passes import Catalog, CustomPass
+from fuzzer.model.outcomes import Outcome, Values
+from fuzzer.model.passes import Catalog, CustomPass, Survey
 from fuzzer.model.routes import Route
 
 T_co = TypeVar("T_co", covariant=True)
@@ -16,6 +16,8 @@ PASSES_SECONDS = 8.0
 COMPILE_SECONDS = 150.0
 SECONDS_PER_NODE = 0.1
 SCRIPT_SECONDS = 600.0
+# The suffix of a model that `torch.export.save` wrote. It stands for a script that compiles and calls the model.
+EXPORTED = ".pt2"
 # The exit status by which a script tells `git bisect run` to skip a commit.
 CANNOT_TELL = 125
 
@@ -58,6 +60,7 @@ class Probe(Request[Outcome]):
     watch: Rewrite | None = None
     backend: str = "inductor"
     coverage: bool = False
+    regions: bool = False
     patience: float = 1.0
 
     @property
@@ -70,15 +73,46 @@ class Probe(Request[Outcome]):
 
 
 @dataclass(frozen=True)
-class Describe(Request[dict[tuple[str, int | None], TensorInfo]]):
-    """What each tensor of `case` is in eager, by name and index. See `describe_values`."""
+class Describe(Request[Values]):
+    """What each tensor of `case` is in eager. See `describe_values`."""
 
     case: Case
+    custom: tuple[CustomPass, ...] = ()
     or_as_traced: bool = False
+    thorough: bool = False
 
     @property
     def seconds(self) -> float:
         return Probe(self.case, Route.AOT).seconds
+
+
+@dataclass(frozen=True)
+class ReadParameters(Request[tuple[tuple[str, str], ...]]):
+    """The name and type of each parameter of an operator that has a default, from ATen's schemas."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class SurveyPass(Request[Survey]):
+    """What a pass declares, once it is loaded. `custom` has the pass unless it is torch's."""
+
+    name: str
+    custom: tuple[CustomPass, ...]
+
+
+@dataclass(frozen=True)
+class Instantiate(Request[Case | None]):
+    """A program that eager accepts, and that has the form of a pattern or calls operators which a pass names.
+
+    `key` decides what is tried, and `dtypes` are the floating-point types to choose from.
+    """
+
+    rewrite: Rewrite
+    custom: tuple[CustomPass, ...]
+    device: str
+    dtypes: tuple[str, ...]
+    key: int
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,11 @@ from fuzzer.model.case import (
     dense_strides,
     storage_sizes,
 )
-from fuzzer.model.operators import INFIX, PREFIX, is_statement, spelling_of
+from fuzzer.model.operators import CUSTOM, INFIX, PREFIX, is_statement, spelling_of
 from fuzzer.model.vocabulary import FLOATS, NON_FINITE, real_device
 
 INDENT = "    "
+_PREFIXES = {"aten": "torch.ops.", "prims": "torch.ops.", CUSTOM: "torch."}
 
 
 class Compound(str):
@@ -73,7 +74,7 @@ class Speller:
         args += [f"{key}={self.arg(arg)}" for key, arg in node.kwargs.items()]
         if space == "Tensor":
             return f"{operand(args[0])}.{name}({', '.join(args[1:])})"
-        return f"{'torch.ops.' if space == 'aten' else ''}{node.op}({', '.join(args)})"
+        return f"{_PREFIXES.get(space, '')}{node.op}({', '.join(args)})"
 
     def _item(self, whole: Arg, index: Arg) -> str:
         return f"{operand(self.arg(whole))}[{self._subscript(index)}]"

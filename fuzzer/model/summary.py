@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from fuzzer.model import storage
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
+from fuzzer.model.events import Rewrite
 from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.passes import Catalog
@@ -34,12 +35,29 @@ class CaseCounts(Struct):
 
 
 class PassCounts(Struct):
-    """`reached` counts rewritten cases by `device/dtype`. `branches` is those taken and those there are."""
+    """`reached` counts rewritten cases by `device/dtype`, and `patterns` by the pattern that fired.
+
+    `branches` is those taken and those there are.
+    """
 
     enabled: int = 0
     rewrote: int = 0
     reached: dict[str, int] = {}
     branches: tuple[int, int] | None = None
+    patterns: dict[str, int] = {}
+
+
+class SourceCounts(Struct):
+    """The cases from one source, and the seconds that making and screening them took.
+
+    `default_seconds` is the part that went to cases which switch no pass on.
+    """
+
+    cases: int = 0
+    rewritten: int = 0
+    no_verdict: int = 0
+    seconds: float = 0.0
+    default_seconds: float = 0.0
 
 
 class FileVerdict(StrEnum):
@@ -75,6 +93,7 @@ class Summary(Struct, kw_only=True):
     work: dict[str, float] = {}
     no_verdict: list[str] = []
     files: list[FileResult] = []
+    sources: dict[str, SourceCounts] = {}
 
     def lacks_verdict(self, reason: str) -> None:
         """Note why the absence of findings says little. `--strict` makes an exit status of that."""
@@ -96,6 +115,16 @@ class Summary(Struct, kw_only=True):
             counts = self.passes.setdefault(name, PassCounts())
             counts.rewrote += 1
             counts.reached[visit.place] = counts.reached.get(visit.place, 0) + 1
+        for name, pattern in visit.patterns:
+            fired = self.passes.setdefault(name, PassCounts()).patterns
+            fired[pattern] = fired.get(pattern, 0) + 1
+        if visit.source:
+            source = self.sources.setdefault(visit.source, SourceCounts())
+            source.cases += 1
+            source.rewritten += visit.newly_rewritten
+            source.no_verdict += visit.status in (Status.INVALID, Status.INCONCLUSIVE)
+            source.seconds = round(source.seconds + visit.seconds, 3)
+            source.default_seconds = round(source.default_seconds + visit.seconds * visit.by_default, 3)
 
     def write(self, folder: Path) -> None:
         self.findings.sort(key=lambda finding: finding.rank)
@@ -122,6 +151,10 @@ class Visit(Struct, frozen=True, array_like=True):
     newly_rewritten: bool
     compiled: bool
     first: bool = True
+    patterns: tuple[Rewrite, ...] = ()
+    by_default: bool = False
+    source: str = ""
+    seconds: float = 0.0
 
 
 def visit_of(
@@ -132,9 +165,10 @@ def visit_of(
     under_test: Collection[str],
     earlier: Visit | None = None,
 ) -> Visit:
-    listed = {name: t for name, t in catalog.targets.items() if not t.general or name in under_test}
-    fired = {rewrite.name for rewrite in outcome.fired} & listed.keys()
-    ran = (t for t in listed.values() if t.enabled_in(case) and (t.pre_grad or route is not Route.PRE_GRAD))
+    fired = {rewrite.name for rewrite in outcome.fired} & catalog.targets.keys()
+    patterns = {rewrite for rewrite in outcome.fired if rewrite.pattern and rewrite.name in fired}
+    on = [target for target in catalog.targets.values() if not target.stage and target.enabled_in(case)]
+    ran = (target for target in on if target.pre_grad or route is not Route.PRE_GRAD)
     enabled = fired | {target.name for target in ran if route is Route.COMPILE or not target.compile_only}
     rewritten = not fired.isdisjoint(under_test)
     if earlier:
@@ -150,6 +184,8 @@ def visit_of(
         rewritten,
         route is Route.COMPILE,
         not earlier,
+        tuple(sorted(patterns - set(earlier.patterns if earlier else ()))),
+        not any(target.switch or target.extra for target in on),
     )
 
 

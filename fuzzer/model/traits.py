@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from fuzzer.model import edits
 from fuzzer.model.case import Arg, Case, Const, Data, Fill, Input, Node, Ref
 from fuzzer.model.joins import JOIN_EDITS
-from fuzzer.model.operators import mutates, name_of
+from fuzzer.model.operators import is_custom, mutates, name_of
 from fuzzer.model.vocabulary import FLOATS, HALVES
 
 Edit = Callable[[Case], Case]
@@ -23,6 +23,8 @@ _PARAMETERS = {
     **dict.fromkeys(("cat", "concat", "stack"), ("tensors",)),
 }
 _FUNCTIONAL = {"operator.iadd": "operator.add", "operator.isub": "operator.sub", "operator.imul": "operator.mul"}
+_ONLY_ATEN_HAS_A_TWIN = ("copy_", "fill_", "zero_", "uniform_", "normal_", "exponential_")
+
 MIXED, IN_PLACE = "mixed dtypes", "in-place"
 
 
@@ -43,8 +45,10 @@ def _dim_for_axis(node: Node) -> Node:
 
 
 def _out_of_place(node: Node) -> Node:
-    if not mutates(node) or node.op.startswith("aten."):
+    if not mutates(node) or node.op.startswith("aten.") or is_custom(node):
         return node
+    if node.op.removeprefix("Tensor.") in _ONLY_ATEN_HAS_A_TWIN:
+        return replace(node, op=f"aten.{name_of(node).removesuffix('_')}")
     if "inplace" in node.kwargs:
         return without_keyword("inplace", node)
     return replace(node, op=_FUNCTIONAL.get(node.op, node.op if node.op.endswith("__") else node.op.removesuffix("_")))
@@ -65,6 +69,13 @@ def updates_as_results(case: Case) -> Case:
 
 def _is_index(spec: Input) -> bool:
     return spec.dtype not in FLOATS and (spec.data.fill in (Fill.INDEX, Fill.CAPTURED) or spec.dtype == "bool")
+
+
+def with_recipe(spec: Input) -> Input:
+    """With drawn data in place of captured data, which fits only one layout."""
+    if spec.data.fill is not Fill.CAPTURED:
+        return spec
+    return replace(spec, data=Data(poison=spec.data.poison) if spec.dtype in FLOATS else Data(Fill.INDEX, 2.0))
 
 
 def retyped(spec: Input, dtype: str) -> Input:

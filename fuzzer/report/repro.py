@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fuzzer.model.case import Case, Fill
-from fuzzer.model.operators import mutates
+from fuzzer.model.operators import draws_alike, is_custom, mutates
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.model.passes import CustomPass, PassForm, Stage
 from fuzzer.model.requests import COMPILE_SECONDS
@@ -21,7 +21,7 @@ LONG_LINE = 150
 
 
 def repro_script(case: Case, failure: Failure, title: str, passes: Sequence[PassForm] = (), folded: bool = True) -> str:
-    passes = () if failure.origin is Origin.EAGER else passes
+    passes = () if failure.origin is Origin.EAGER and not any(map(is_custom, case.nodes)) else passes
     device = torch_device(case.device)
     texts = [function_text(_as_first_call(case, call), device, folded) for call in range(len(case.later_calls) + 1)]
     inputs, expression = _inputs(case, failure, [text.arguments for text in texts])
@@ -67,7 +67,9 @@ def _inputs(case: Case, failure: Failure, calls: list[dict[str, str]]) -> tuple[
         for call, arguments in enumerate(calls):
             lines += [f"{INDENT}if call == {call}:", *(2 * INDENT + line for line in body(arguments, "return"))]
         return [*lines, ""], "inputs(call)"
-    if failure.kind in (Kind.MUTATION, Kind.GRADIENT) or failure.output is not None or any(map(mutates, case.nodes)):
+    random = failure.by_draws or draws_alike(case)  # making the inputs seeds each call
+    changed = failure.kind in (Kind.MUTATION, Kind.GRADIENT) or any(map(mutates, case.nodes))
+    if random or changed or failure.output is not None:
         return ["def inputs():", *(INDENT + line for line in (seed, *body(calls[0], "return"))), ""], "inputs()"
     return [seed, *body(calls[0], "args =")], "args"
 
@@ -81,8 +83,9 @@ def pass_lines(passes: Sequence[PassForm], checked: bool = False) -> list[str]:
     for *head, load in dict.fromkeys(_IMPORT_PASS if form.custom.module else _LOAD_PASS for form in passes):
         lines += [*head, *([_IDLE_COMPILE, INDENT + load] if compiles else [load]), ""]
     lines += _CHECK_GRAPH * checked
+    lines += [f"{_names_of(form.custom)}  # for its operators" for form in passes if not form.is_installed]
     for stage in Stage:
-        forms = [form for form in passes if form.custom.stage is stage]
+        forms = [form for form in passes if form.is_installed and form.custom.stage is stage]
         loads = [f"{_names_of(f.custom)}[{f.custom.attribute!r}]{'()' * f.is_class}" for f in forms]
         if len(forms) == 1 and not checked:
             lines.append(f"torch._inductor.config.{stage.hook} = {loads[0]}")

@@ -1,6 +1,7 @@
 """The last lines of a repro script: the calls, and the assertion that fails while the fault is there."""
 
 from fuzzer.model.case import Case, Fill
+from fuzzer.model.operators import draws_alike
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.report.function_text import FunctionText
 from oracles import Kind
@@ -39,9 +40,13 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
         storages = f"[x.untyped_storage() for x in {_leaves(text)}]"
         claim = f"assert compiled(*args).untyped_storage() not in {storages}, 'a view of an input'"
         return [*[f"args = {inputs}"] * (inputs != "args"), claim], []
+    if failure.by_draws:
+        return _distributions(kind, text, inputs), []
     non_finite = ", equal_nan=True" * any(spec.data.poison or spec.data.fill is Fill.CAPTURED for spec in case.inputs)
     theirs = f"torch.utils._pytree.tree_map(lambda x: {_WIDENED}, {inputs})" if in_eager else inputs
     calls = [f"ours, theirs = {inputs}, {theirs}", f"actual, expected = {subject}(*ours), f(*theirs)"]
+    if draws_alike(case):
+        calls = [f"actual, expected = {subject}(*(ours := {inputs})), f(*(theirs := {theirs}))"]
     if kind is Kind.ALIAS:
         index = "" if text.single else f"[{failure.output}]"
         return calls, [
@@ -57,6 +62,25 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
         exact = ["exact = grads(f(*wide), wide)"]
     options = non_finite + ", check_dtype=False, check_device=False" * in_eager
     return calls, [*checks, *([] if in_eager else _baseline(inputs, exact)), *_assertion(failure, options)]
+
+
+def _distributions(kind: Kind, text: FunctionText, inputs: str) -> list[str]:
+    """As oracles/draws.py compares them."""
+    results = {Kind.VALUES: "function(*args)", Kind.MUTATION: "(function(*args), args)[1]"}
+    return [
+        *(_gradients(text) if kind is Kind.GRADIENT else ()),
+        "def measured(function, seed):",
+        f"    args = {inputs}",
+        "    torch.manual_seed(seed)",
+        f"    for y in torch.utils._pytree.tree_leaves({results.get(kind, 'grads(function(*args), args)')}):",
+        "        x = y.detach().flatten().cpu().double().nan_to_num(0, 0, 0)",
+        "        x = torch.cat([torch.stack([x.abs().mean(), x.mean(), x.std(correction=0), *x.aminmax()]), x[:512]])",
+        "        yield torch.cat([x, x[:1] * (~y.isfinite()).any().cpu()])",
+        "runs = [map(torch.stack, zip(*(measured(g, seed) for seed in range(1, 33)))) for g in (compiled, f)]",
+        "for got, want in zip(*runs):",
+        "    gaps, margin = got[:, None] - want, 0.04 * (want.abs().median(0).values + want[:, 0].median())",
+        "    assert max((s * gaps > margin).double().mean((0, 1)).max() for s in (1, -1)) < 0.9, 'distributions'",
+    ]
 
 
 def _baseline(inputs: str, exact: list[str]) -> list[str]:

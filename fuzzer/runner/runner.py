@@ -7,8 +7,9 @@ from typing import Any
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError, Stopped, WorkerLost, unknown
 from fuzzer.model.events import Rewrite
-from fuzzer.model.outcomes import DIED, IN_ORACLES, TOO_COSTLY, Failure, Origin, Outcome, TensorInfo
-from fuzzer.model.passes import Catalog, CustomPass, PassForm, built_in_passes
+from fuzzer.model.operators import is_custom
+from fuzzer.model.outcomes import DIED, IN_ORACLES, TOO_COSTLY, Failure, Origin, Outcome, Values
+from fuzzer.model.passes import ADDMM_ACTIVATION, Catalog, CustomPass, PassForm, built_in_passes
 from fuzzer.model.requests import CollectEnvironment, Describe, Probe, ProveToolchain, ReadCatalog, ReadPassForm
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import runs_kernels
@@ -54,9 +55,9 @@ class Runner:
             )
             return Outcome(Status.FAILED, failure, (inside,) if inside else (), detail=lost.reason, lost=True)
 
-    def describe(self, case: Case, or_as_traced: bool = False) -> dict[tuple[str, int | None], TensorInfo]:
+    def describe(self, case: Case, or_as_traced: bool = False, thorough: bool = False) -> Values:
         try:
-            return self.executor.run(Describe(case, or_as_traced))
+            return self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough))
         except WorkerLost:
             return {}
 
@@ -67,15 +68,20 @@ class Runner:
         return ""
 
     def passes_of(self, case: Case) -> tuple[CustomPass, ...]:
+        """Those that it switches on and, if it calls a custom operator, all others whose files could define that."""
         known = {custom_pass.name: custom_pass for custom_pass in self.custom}
         for name in case.extra_passes:
             if name not in known:
                 raise InputError(f"{unknown('pass', name, known)}. Give a custom pass's file with --custom-pass")
-        return tuple(known[name] for name in case.extra_passes)
+        others = [name for name in known if name != ADDMM_ACTIVATION] * any(map(is_custom, case.nodes))
+        return tuple(known[name] for name in dict.fromkeys((*case.extra_passes, *others)))
 
     def pass_forms(self, case: Case) -> list[PassForm]:
         forms = []
         for custom in self.passes_of(case):
+            if custom.name not in case.extra_passes:
+                forms.append(PassForm(custom, is_installed=False))
+                continue
             try:
                 forms.append(PassForm(custom, *self.executor.run(ReadPassForm(custom))))
             except (Stopped, WorkerLost):

@@ -13,18 +13,21 @@ from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
 from fuzzer.scale.families import RANDOM
 from fuzzer.sources.generator import Generator, Selection
+from fuzzer.sources.recipes import all_recipes
 
 LARGEST_BODY = 4
 LARGEST_TENSOR = 1 << 14
 DRAWS = 50
 DEPTH_SHARE = 0.65
+# A sketch stands alone, and cannot be cut anywhere.
+_FAMILIES = tuple(sorted({recipe.family for recipe in all_recipes() if not recipe.is_sketch}))
 
 
 def random_motif(
     runner: Runner, seed: int, number: int, devices: Sequence[str], custom: Sequence[str] = ()
 ) -> Motif | None:
     """Motif `number` of `seed`. The generator is not told of `custom`, so the same motifs serve with and without."""
-    generator = Generator(runner.catalog, Selection(tuple(devices), generates_code=False))
+    generator = Generator(runner.catalog, Selection(tuple(devices), families=_FAMILIES, generates_code=False))
     choices = random.Random(f"{seed}/{number}/motif")
     for draw in range(DRAWS):
         case = _cut(generator.case(seed, number * DRAWS + draw)[0], choices)

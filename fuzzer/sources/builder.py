@@ -122,9 +122,7 @@ class Builder:
         view: bool = False,
     ) -> Value:
         """Add a call. Its result is `like` that value, but for what is given."""
-        keywords = {key: to_arg(value, self._use) for key, value in (kwargs or {}).items()}
-        node = Node(f"v{len(self.nodes)}", op, tuple(to_arg(arg, self._use) for arg in args), keywords)
-        self.nodes.append(node)
+        node = self.call(op, args, kwargs or {})
         self._computed += like.numel if shape is None else math.prod(shape)
         # Backward may need the result of anything but these, and then it must not change.
         spare = any(name in op for name in ("mm", "linear", "matmul", ".add", ".sub", ".mul", ".cat", ".stack"))
@@ -135,6 +133,11 @@ class Builder:
             like.contiguous if contiguous is None else contiguous,
             like.writable if view else spare or not self.setting.training,
         )
+
+    def call(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Node:
+        keywords = {key: to_arg(value, self._use) for key, value in kwargs.items()}
+        self.nodes.append(Node(f"v{len(self.nodes)}", op, tuple(to_arg(arg, self._use) for arg in args), keywords))
+        return self.nodes[-1]
 
     def pieces(self, whole: Value, source: Value, shapes: Sequence[Shape]) -> list[Value]:
         """The several results of the call that made `whole`, which are views of `source`."""
@@ -157,9 +160,9 @@ class Builder:
         return tuple(dict.fromkeys([*self.returned, *(ref for ref in loose if ref.name not in given)]))
 
     def _use(self, value: Any) -> Arg:
-        if isinstance(value, Value):
-            self._used.add(value.ref.name)
-            return value.ref
+        if isinstance(ref := getattr(value, "ref", None), Ref):
+            self._used.add(ref.name)
+            return ref
         return value  # type: ignore[no-any-return]
 
 

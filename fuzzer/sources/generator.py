@@ -1,7 +1,8 @@
 """Composes recipes into whole cases."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case
@@ -17,6 +18,11 @@ from fuzzer.sources.recipes import Recipe, all_recipes, family_names
 _DTYPE_WEIGHTS = {"float32": 5.0, "bfloat16": 1.7, "float16": 1.7, "float64": 1.2}
 _ODDITY = {1.0: 5.0, 0.3: 3.0, 2.2: 2.0}
 MAX_STRESSED_ELEMENTS = 1 << 20
+MAX_STRESSED_SIZE = 1 << 14
+
+# The sources of cases. Those that `--family` can name stand beside the families of recipes.
+RECIPES, PATTERNS, EXAMPLES, CORPUS, LARGE = "recipes", "patterns", "examples", "corpus", "large"
+_OTHER_FAMILIES = (PATTERNS, CORPUS, LARGE)
 
 
 @dataclass(frozen=True)
@@ -29,23 +35,38 @@ class Selection:
     passes: tuple[str, ...] = ()
     custom: tuple[str, ...] = ()
     generates_code: bool = True
+    examples: tuple[str, ...] = ()
 
 
 def check_selection(selection: Selection) -> None:
     """Refuses what is wrong whichever torch is installed."""
     for family in selection.families:
-        if family not in family_names():
-            raise unknown("family", family, family_names())
+        if family not in (known := (*family_names(), *_OTHER_FAMILIES)):
+            raise unknown("family", family, known)
     for dtype in selection.dtypes:
         if dtype not in FLOATS:
             raise InputError(f"dtype {dtype!r} cannot be fuzzed; choose from {', '.join(FLOATS)}")
 
 
 class Genome(NamedTuple):
-    """The draws that made a case. Replaying them with a few changed gives a near relative."""
+    """The draws that made a case. Replaying them with a few changed gives a near relative.
+
+    `source` names a pattern or a seed, and is empty for recipes. `edits` are the mutator's.
+    """
 
     form: tuple[int, ...]
     detail: tuple[int, ...]
+    source: str = ""
+    edits: tuple[int, ...] = ()
+
+
+class Drawn(NamedTuple):
+    """`edit_chance` is how much the case is in need of the mutator."""
+
+    case: Case
+    genome: Genome
+    aims: frozenset[str]
+    edit_chance: float
 
 
 class _Opening(NamedTuple):
@@ -54,8 +75,13 @@ class _Opening(NamedTuple):
     device: str
 
 
+def _suits(recipe: Recipe, device: str) -> bool:
+    return (is_gpu(device) or not recipe.needs_gpu) and not (recipe.is_sketch and recipe.frozen and device == FAKE_CUDA)
+
+
 class Generator:
-    def __init__(self, catalog: Catalog, selection: Selection) -> None:
+    def __init__(self, catalog: Catalog, selection: Selection, numbers: Iterable[int] = ()) -> None:
+        """`numbers` are more thresholds of the passes that are named."""
         self._catalog, self._selection = catalog, selection
         check_selection(selection)
         for name in selection.passes:
@@ -63,12 +89,35 @@ class Generator:
                 raise unknown("pass", name, catalog.targets)
         names = selection.passes or (() if selection.custom else catalog.targets)
         self._targets = {name: catalog.targets[name] for name in names if name not in selection.custom}
-        self._recipes = [r for r in all_recipes() if not selection.families or r.family in selection.families]
+        families = set(selection.families).difference(_OTHER_FAMILIES)
+        every_dtype = set(selection.dtypes) == set(FLOATS)
+        self._recipes = [r for r in all_recipes() if r.family in families or not (families or r.exact > every_dtype)]
+        self._families = families
         for name in selection.passes:
             self._require_runnable(catalog.targets[name])
         self._openings = self._weigh_openings()
         named = [catalog.targets[name] for name in (*selection.passes, *selection.custom)]
-        self._thresholds = sorted({threshold for target in named for threshold in target.thresholds}) if named else None
+        thresholds = {*(n for target in named for n in target.thresholds), *numbers}
+        self._thresholds = sorted(n for n in thresholds if n <= MAX_STRESSED_SIZE) if named else None
+
+    @property
+    def targets(self) -> list[Target]:
+        """The passes that cases may be made for."""
+        return [*self._targets.values(), *(self._catalog.targets[name] for name in self._selection.custom)]
+
+    @property
+    def has_aim(self) -> bool:
+        """Whether any recipe aims at one of them."""
+        return any(opening.aim for opening in self._openings)
+
+    def switching_on(self, target: Target) -> dict[str, Any]:
+        """The plainest config with which a pass runs."""
+        plainest = Draw(lambda: 0)
+        setting = Setting("cpu", "float32", FLOATS, False, None, False, False, 0.0)
+        return draw_config(Builder(plainest, plainest, setting), self._catalog, [target], [])
+
+    def replayed(self, genome: Genome, salt: int) -> Drawn:
+        return self.drawn(mutated(genome.form, 0.0, ""), mutated(genome.detail, 0.0, ""), salt)
 
     @property
     def under_test(self) -> frozenset[str]:
@@ -76,7 +125,7 @@ class Generator:
         named = self._selection.passes
         return frozenset(n for n, t in self._targets.items() if named or t.counts) | set(self._selection.custom)
 
-    def case(self, seed: int, index: int, parent: Genome | None = None) -> tuple[Case, Genome]:
+    def case(self, seed: int, index: int, parent: Genome | None = None) -> Drawn:
         """Case number `index` of `seed`: drawn afresh, or as a relative of `parent`."""
         key = f"{seed}/{index}"
         if parent is None:
@@ -86,7 +135,7 @@ class Generator:
             mutated(parent.form, form_rate, f"{key}/form"), mutated(parent.detail, detail_rate, key), index
         )
 
-    def drawn(self, form_source: Source, detail_source: Source, salt: int = 0) -> tuple[Case, Genome]:
+    def drawn(self, form_source: Source, detail_source: Source, salt: int = 0) -> Drawn:
         form, detail = Draw(form_source), Draw(detail_source)
         opening = form.weighted(self._openings)
         setting = self._setting(detail, opening)
@@ -96,7 +145,7 @@ class Generator:
             if not b.stress.aspects or b.elements <= MAX_STRESSED_ELEMENTS:
                 break
         companions = [
-            t for t in self._targets.values() if self._usable(t, opening.device) and "freezing" not in t.switch
+            t for t in self._targets.values() if self.can_run(t, opening.device) and "freezing" not in t.switch
         ]
         # A named pass that no recipe aims at still gets its chance.
         aimed = {aim for recipe in self._recipes for aim in recipe.aims}
@@ -114,14 +163,16 @@ class Generator:
             tf32=is_gpu(setting.device) and setting.dtype == "float32" and detail.chance(0.2),
             seed=(detail.integer(0, 9999) + salt) % 10_000,
         )
-        return with_calls(b, edits.pruned(case)), Genome(tuple(form.recorded), tuple(detail.recorded))
+        case = with_calls(b, edits.pruned(case))
+        genome = Genome(tuple(form.recorded), tuple(detail.recorded))
+        return Drawn(case, genome, frozenset(filter(None, [opening.aim])), 0.5 if opening.recipe.is_sketch else 0.06)
 
-    def _usable(self, target: Target, device: str) -> bool:
+    def can_run(self, target: Target, device: str) -> bool:
         in_reach = not target.out_of_reach and (self._selection.generates_code or not target.compile_only)
         return in_reach and target.runs_on(device)
 
     def _require_runnable(self, target: Target) -> None:
-        if any(self._usable(target, device) for device in self._selection.devices):
+        if any(self.can_run(target, device) for device in self._selection.devices):
             return
         reason = (
             target.unavailable or target.out_of_reach or f"it does not run on {' or '.join(self._selection.devices)}"
@@ -136,28 +187,25 @@ class Generator:
         for recipe in self._recipes:
             for aim in recipe.aims:
                 target = self._targets.get(aim)
-                places = [device for device in devices if target and self._usable(target, device)]
-                # A pass that runs anywhere gains little from a pretended GPU, and its findings could not be confirmed.
-                shares = {device: 0.08 if device == FAKE_CUDA else 1.0 for device in places}
-                for device, share in shares.items():
-                    openings[_Opening(recipe, aim, device)] = (
-                        recipe.weight / len(recipe.aims) * share / sum(shares.values())
-                    )
+                places = [d for d in devices if target and self.can_run(target, d) and _suits(recipe, d)]
+                for device, share in target.shares_of(places).items() if target else ():
+                    openings[_Opening(recipe, aim, device)] = recipe.weight / len(recipe.aims) * share
         aimed = {opening.recipe.family for opening in openings}
         for recipe in self._recipes:
-            asked_for = bool(self._selection.families) and recipe.family not in aimed
-            if (self._selection.custom or not aimed or asked_for) and (recipe.family != "frozen" or asked_for):
+            asked_for = bool(self._families) and recipe.family not in aimed
+            if (self._selection.custom or not aimed or asked_for) and (not recipe.frozen or asked_for):
                 weight = recipe.weight * (0.25 if recipe.family in ("split_cat", "siblings", "fanout") else 1)
-                openings |= {_Opening(recipe, "", d): weight * (0.4 if d == FAKE_CUDA else 1) for d in devices}
+                places = [device for device in devices if _suits(recipe, device) or not recipe.is_sketch]
+                openings |= {_Opening(recipe, "", d): weight * (0.4 if d == FAKE_CUDA else 1) for d in places}
         return openings
 
     def _setting(self, draw: Draw, opening: _Opening) -> Setting:
         dtypes = self._selection.dtypes
         dtype = draw.weighted({name: weight for name, weight in _DTYPE_WEIGHTS.items() if name in dtypes})
-        frozen = opening.recipe.family == "frozen" and opening.device != FAKE_CUDA
+        frozen = opening.recipe.frozen and opening.device != FAKE_CUDA
         target = self._targets.get(opening.aim)
         cheap = target is not None and target.pre_grad
-        trains = draw.chance(0.3 if cheap else 0.22) and not frozen
+        trains = draw.chance(0.3 if cheap else 0.22) and not frozen and opening.recipe.trains
         if opening.aim == "pad_mm" and opening.device == FAKE_CUDA:
             trains = False
         halves = [name for name in HALVES if name in dtypes]
@@ -170,7 +218,7 @@ class Generator:
     def _write(self, b: Builder, first: _Opening) -> list[Target]:
         """Run one recipe, and sometimes more on its results. Gives the passes that they aimed at."""
         aims, opening = [], first
-        for _ in range(b.form.weighted({1: 16, 2: 3, 3: 0.6})):
+        for _ in range(1 if first.recipe.is_sketch else b.form.weighted({1: 16, 2: 3, 3: 0.6})):
             if opening.aim:
                 aims.append(self._targets[opening.aim])
             b.aim = opening.aim
@@ -181,7 +229,7 @@ class Generator:
         return aims
 
     def _follows(self, first: _Opening, other: _Opening) -> bool:
-        if other.device != first.device or other.recipe.family == "frozen":
+        if other.device != first.device or other.recipe.frozen or other.recipe.is_sketch:
             return False
         if not (first.aim and other.aim):
             return True

@@ -30,7 +30,7 @@ _CASE_SHARES = {
 }  # fmt: skip
 _SIZE_RANGES = {(1, 1): 2.0, (0, 0): 1.5, (9, 40): 3.0, (41, 130): 0.7}
 _TILES = (16, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
-_MAX_OFFSET, _MAX_COUNT = 1024, 130
+_MAX_OFFSET, _MAX_COUNT, _MAX_WIDTH = 1024, 130, 260
 
 
 class Stress:
@@ -64,7 +64,7 @@ class Stress:
         return self._near_threshold(_MAX_OFFSET) or self._draw.integer(*self._draw.weighted({(1, 8): 3, (9, 130): 1}))
 
     def count(self) -> int:
-        return self._near_threshold(_MAX_COUNT) or self._draw.integer(7, 34)
+        return self._near_threshold(_MAX_WIDTH) or self._draw.integer(7, 34)
 
     def number(self) -> float:
         if self.at_corner:

@@ -26,7 +26,7 @@ def traced(recording: Recording, custom: Sequence[CustomPass]) -> Iterator[None]
 
     Tracing is on only inside passes, since it slows every call that is made while it is on.
     """
-    files = pass_files() | {custom_pass.path: custom_pass.name for custom_pass in custom}
+    files = pass_files() | {custom_pass.code.path: custom_pass.name for custom_pass in custom}
     arcs: set[tuple[str, int, int]] = set()
 
     def on_call(frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:

@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import platform
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,19 @@ _NEEDED = {
 _LARGE_TENSOR_BYTES = 16 << 20
 _HELPERS = ("normalization_pass", "normalization_aten_pass")
 _PERMUTE = ("linear_permute_fusion", "permute_linear_fusion", "permute_matmul_fusion")
+_TIDYING = re.compile(r"pointless_(view|convert|permute)|unnecessary_")
+# Why no generated case makes a pass fire.
+_UNREACHED = {
+    "fsdp|bucket|comm|collective|spmd|pipeline_tp|wait_tensor|overlap|current_device": "it needs several processes",
+    "to_while_loop|canonicalize_aten|quant_lift_up": "it needs a higher-order operator",
+    "^remove_identity|^fuse_conv_bn|bn_eval_graph_transform$": "it needs a call of a module, which Dynamo inlines",
+    "pre_dispatch": "it runs only on exported graphs",
+    "profiler": "it needs a profiler's marker in the graph",
+    "^q(conv|linear|cat|maxpool|reshape)|woq_int4|^dequant|_weight_prepack$": "it needs operators from torchao's quantization",
+    "user_kernel|triton_kernel|auto_functionalized": "it needs a user's operator or Triton kernel",
+    "constructors_to|iota_device": "it needs CPU tensors beside a real GPU's",
+    "^mark_mixed": "it only marks nodes for binary_folding",
+}
 _ABOUT_PRODUCTS_OR_JOINS = re.compile(r"(^|_)(add|b|badd)?mm($|_)|bias|(^|_)cat(_|$)|split")
 
 
@@ -46,7 +60,11 @@ def read_catalog() -> Catalog:
     settings = frozenset(config._config)
     found = {target.name: target for target in _found_targets()}
     aimed_at = (*_optional_targets(), *_default_targets(), *_configured_targets())
-    targets = {t.name: dataclasses.replace(t, source=found.get(t.name, t).source) for t in aimed_at}
+    targets = {
+        t.name: dataclasses.replace(t, source=own.source, patterns=own.patterns, is_pattern=own.is_pattern)
+        for t in aimed_at
+        for own in [found.get(t.name, t)]
+    }
     targets |= {name: target for name, target in found.items() if name not in targets}
     return Catalog(
         torch=str(torch.__version__),
@@ -60,27 +78,41 @@ def read_catalog() -> Catalog:
 
 def _found_targets() -> Iterator[Target]:
     """Everything that the hooks can name."""
-    from torch._inductor.fx_passes import decompose_mem_bound_mm, pre_grad  # noqa: F401 (it registers its patterns)
-    from torch._inductor.pattern_matcher import LoweringPatternEntry
-
-    from fuzzer.torch_internals import registry
+    from fuzzer.torch_internals import registry, switches
     from fuzzer.torch_internals.code_lines import definition_of
 
-    def target(name: str, early: bool, function: Any, **fields: Any) -> Target:
+    def target(name: str, early: bool, function: Any, guard: Any = None, **fields: Any) -> Target:
         line = definition_of(function)
-        return Target(name, early, general=True, source=line.source if line else None, **fields)
+        unreached = next((reason for names, reason in _UNREACHED.items() if re.search(names, name)), "")
+        fields |= {"unreached": unreached, "prefers_gpu": switches.asks_for_a_gpu(function, guard)}
+        return Target(name, early, source=line.source if line else None, **fields)
 
-    pre_grad.lazy_init()
+    registry.load_patterns()
     found = registry.registry()
     for stage, early in found.stages.items():
-        yield target(stage.__name__, early, stage, always_on=True, stage=True)
+        yield target(stage.__name__, early, stage, general=True, always_on=True, stage=True)
     for name, known in found.functions.items():
-        yield target(name, known.pre_grad, known.function, always_on=known.required)
+        switch = found.switches[name] | switches.in_guard(known.function)
+        yield target(name, known.pre_grad, known.function, switch=switch, general=True, always_on=known.required)
     for name, fusion in registry.fusions().items():
         yield target(name, False, fusion.fuse)
-    for rewrite, entry, early in found.entries():
-        function = registry.function_of(entry, "replace_fn")
-        yield target(rewrite.name, early, function, compile_only=isinstance(entry, LoweringPatternEntry))
+    grouped = defaultdict(list)
+    for rewrite, entry, matcher in found.entries():
+        grouped[rewrite.name].append((rewrite.pattern, entry, matcher))
+    for name, members in grouped.items():
+        _, entry, matcher = members[-1]
+        yield target(
+            name,
+            found.matchers[matcher],
+            registry.function_of(entry, "replace_fn"),
+            registry.guard_of(entry),
+            switch=found.switches[matcher] | switches.in_guard(registry.guard_of(entry)),
+            is_pattern=True,
+            picks_kernels=name == "fuse_attention",
+            general=bool(_TIDYING.match(name)),
+            compile_only=all(registry.needs_lowering(entry) for _, entry, _ in members),
+            patterns=tuple(dict.fromkeys(pattern for pattern, _, _ in members if pattern)),
+        )
 
 
 def _optional_targets() -> Iterator[Target]:

@@ -52,9 +52,21 @@ def line_in(frame: FrameType, number: int) -> Line:
     return Line(code, number, shared)
 
 
+def unwrapped(function: Any) -> Any:
+    """The function behind partials, decorators, and the wrappers with which torch changes a signature."""
+    while True:
+        inner = inspect.unwrap(getattr(function, "func", None) or getattr(function, "__func__", function))
+        if inspect.isfunction(inner) and inner.__code__.co_name == "wrapper":
+            held = [value for value in inspect.getclosurevars(inner).nonlocals.values() if callable(value)]
+            inner = held[0] if len(held) == 1 else inner
+        if inner is function:
+            return function
+        function = inner
+
+
 def definition_of(function: Any) -> Line | None:
     """The first line of a function, or of an object's `__call__`."""
-    function = inspect.unwrap(getattr(function, "func", function))
+    function = unwrapped(function)
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return Line(code, code.co_firstlineno) if code else None
 
@@ -73,7 +85,7 @@ def _holds_passes(file: str) -> bool:
 
 def is_hook(frame: FrameType) -> bool:
     """Whether the frames below this one are a pass's."""
-    return frame.f_code.co_qualname in ("Recording.run", "Recording.guard")
+    return frame.f_code.co_qualname in ("Recording.run", "Recording.run_host", "Recording.guard")
 
 
 def is_pass_code(frame: FrameType) -> bool:

@@ -20,11 +20,12 @@ from torch.fx import Graph
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import CustomPass, Stage
+from fuzzer.torch_internals import operator_table, registrations
 from fuzzer.torch_internals.fake_cuda import labelled_cuda
 from fuzzer.torch_internals.graph_checks import check_graph
 from fuzzer.torch_internals.journal import Change
 from fuzzer.torch_internals.recording import Recording
-from fuzzer.torch_internals.snapshots import calls_of, whole_state
+from fuzzer.torch_internals.snapshots import calls_of
 from oracles.differential import describe
 
 _InferenceAware: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
@@ -54,10 +55,23 @@ def _module(custom: CustomPass) -> types.ModuleType:
     # The file may also be a script that installs the pass and compiles with it; neither should happen here.
     settings = {key: getattr(config, key) for key in (stage.hook for stage in Stage)}
     try:
-        with config.patch(settings), mock.patch.object(torch, "compile", _not_compiled):
+        with config.patch(settings), mock.patch.object(torch, "compile", _not_compiled), _watched():
             return _imported(custom) if custom.module else _executed(custom.path, custom.source)
     except (Exception, SystemExit) as error:
+        if not custom.attribute:  # a script may well fail further on, and an operator that it lacks is named later
+            return types.ModuleType(custom.name)
         raise InputError(f"{custom.path}: the custom pass's file does not load: {describe(error)}") from None
+
+
+def _watched() -> contextlib.AbstractContextManager[object]:
+    """Around users' code, which may register patterns and operators."""
+    registrations.keep_examples()
+    return operator_table.admitting()
+
+
+def load_all(passes: Sequence[CustomPass]) -> None:
+    for custom in passes:
+        load(custom) if custom.attribute else _module(custom)
 
 
 def _not_compiled(function: Any = None, **_: Any) -> Any:
@@ -72,8 +86,9 @@ def load(custom: CustomPass) -> Callable[..., Any]:
         raise InputError(f"{custom.path}: {unknown('custom pass', custom.attribute, known)}")
     found: Any = names[custom.attribute]
     try:
-        found = _instance_of(found)
-        inspect.signature(found).bind(*[None] * (1 + _wants_inference(found)))
+        with _watched():
+            found = _instance_of(found)
+        inspect.signature(found).bind(*[None] * (1 + wants_inference(found)))
     except Exception as error:
         raise InputError(f"{custom.path}: {custom.attribute} cannot be called on a graph: {describe(error)}") from None
     return found  # type: ignore[no-any-return]
@@ -85,10 +100,10 @@ def _instance_of(found: Any) -> Any:
 
 def load_form(custom: CustomPass) -> tuple[bool, bool]:
     """Whether the name is a class, and whether the pass takes `is_inference`. A repro script needs both."""
-    return inspect.isclass(vars(_module(custom))[custom.attribute]), _wants_inference(load(custom))
+    return inspect.isclass(vars(_module(custom))[custom.attribute]), wants_inference(load(custom))
 
 
-def _wants_inference(function: Any) -> bool:
+def wants_inference(function: Any) -> bool:
     return _InferenceAware is not custom_graph_pass.CustomGraphPass and isinstance(function, _InferenceAware)
 
 
@@ -115,8 +130,8 @@ class _Hook(_InferenceAware):  # type: ignore[misc]
 
     def __call__(self, graph: Graph, is_inference: bool = True) -> None:
         for custom, function in self._passes:
-            if self._recording.allows(Rewrite(custom.name)):
-                arguments = (graph, is_inference) if _wants_inference(function) else (graph,)
+            if self._recording.allows_part_of(custom.name):
+                arguments = (graph, is_inference) if wants_inference(function) else (graph,)
                 # Autograd aborts the process on a fake CUDA tensor that requires a gradient, and the CPU's autocast
                 # skips one, so that a pass would compute other dtypes than the graph has.
                 ambient = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
@@ -127,7 +142,7 @@ class _Hook(_InferenceAware):  # type: ignore[misc]
     def _run(self, change: Change, action: Callable[[], Any]) -> None:
         recording, graph, name = self._recording, change.graph, change.rewrite.name
         before, used = calls_of(graph), {node for node in graph.nodes if node.users}
-        recording.run(change, whole_state, action)
+        recording.run_host(change, action)
         if change.rewrite not in recording.fired:
             return
         replaced = {

@@ -40,6 +40,13 @@ def event_of(change: Change, case: Case) -> Event:
     return _event(change, case, _line_of(change, None), None)
 
 
+def region_of(change: Change, case: Case) -> tuple[str, ...]:
+    """The nodes of the case from which those come that the change took."""
+    taken = (*_taken(change), *change.matched, *change.replaced)
+    positions = {int(n) for node in taken for n in _STATEMENT.findall(node.meta.get("stack_trace") or "")}
+    return tuple(node.name for position, node in enumerate(case.nodes) if position in positions)
+
+
 def _line_of(change: Change, found: Difference | None) -> Line | None:
     """Where the node at fault was made. A view is a fine node in itself, and wrong only where it stands for a copy."""
     old, new = (
@@ -55,7 +62,6 @@ def _event(change: Change, case: Case, line: Line | None, found: Difference | No
     before, after, taken = change.before, change.after, _taken(change)
     line = line or code_lines.definition_of(change.function)
     operands = (recorded_value(n) for node in taken if before for n in before.calls[node].operands)
-    positions = {int(n) for node in taken for n in _STATEMENT.findall(node.meta.get("stack_trace") or "")}
     return Event(
         change.rewrite,
         source=line and line.source,
@@ -70,7 +76,7 @@ def _event(change: Change, case: Case, line: Line | None, found: Difference | No
         shared=line.shared if line else "",
         pre_grad=change.pre_grad,
         mixes_dtypes=len({value.dtype for value in operands if isinstance(value, torch.Tensor)}) > 1,
-        region=tuple(node.name for position, node in enumerate(case.nodes) if position in positions),
+        region=region_of(change, case),
     )
 
 

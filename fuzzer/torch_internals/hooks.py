@@ -16,7 +16,7 @@ from torch._inductor.fx_passes import group_batch_fusion
 from torch.fx import Graph, GraphModule, Node
 
 from fuzzer.model.events import Rewrite
-from fuzzer.torch_internals import registry
+from fuzzer.torch_internals import registrations, registry
 from fuzzer.torch_internals.journal import Change
 from fuzzer.torch_internals.recording import Recording
 from fuzzer.torch_internals.snapshots import whole_state
@@ -43,15 +43,19 @@ def note_call(graph: Graph, args: Sequence[Any]) -> None:
         arguments.update(zip(names, values, strict=False))
 
 
-def _listening() -> Recording | None:
-    return _active[-1] if _active and not _active[-1].busy else None
+def _listening(to_patterns: bool = False) -> Recording | None:
+    """Whatever else of torch's a custom pass calls is a part of that pass."""
+    recording = _active[-1] if _active else None
+    return recording if recording and not recording.busy and (to_patterns or not recording.host) else None
 
 
 @functools.cache
 def _install() -> None:
+    registrations.keep_examples()
     apply = pattern_matcher.PatternMatcherPass.apply
 
     def apply_hooked(matcher: Any, graph: Any) -> Any:
+        registrations.note_use(matcher)
         for entries in matcher.patterns.values():
             for entry in entries:
                 if "apply" not in vars(entry):
@@ -87,35 +91,37 @@ def _hooked_stage(original: Function, pre_grad: bool) -> Function:
     return hooked
 
 
-def _hook_entry(entry: Any, rewrite: Rewrite) -> None:
+def _hook_entry(entry: Any, own: Rewrite) -> None:
     check, apply, function = entry.extra_check, entry.apply, registry.function_of(entry, "replace_fn")
-    lowering = isinstance(entry, pattern_matcher.LoweringPatternEntry)
+    pattern = registry.pattern_name(entry)
 
-    def change_of(match: Any) -> Change:
+    def change_of(match: Any, recording: Recording) -> Change:
+        rewrite = Rewrite(recording.host, pattern) if recording.host else own
         return Change(rewrite, match.graph, function, entry.pattern, list(match.nodes))
 
     @functools.wraps(check)
     def checked(match: Any) -> Any:
-        if (recording := _listening()) is None:
+        if (recording := _listening(to_patterns=True)) is None:
             return check(match)
-        if not recording.allows(rewrite):
+        change = change_of(match, recording)
+        if not recording.allows(change.rewrite):
             return False
-        matches = recording.guard(change_of(match), lambda: check(match))
-        if lowering and not recording.lowers:
+        matches = recording.guard(change, lambda: check(match))
+        if not recording.lowers and registry.needs_lowering(entry):
             if matches:
-                recording.deferred[rewrite] = None
+                recording.deferred[change.rewrite] = None
             return False
         return matches
 
     def applied(match: Any, graph: Graph, node: Node) -> Any:
-        if (recording := _listening()) is None:
+        if (recording := _listening(to_patterns=True)) is None:
             return apply(match, graph, node)
 
         def state(graph: Graph) -> object:
             near = [(n.target, n.args, n.kwargs, len(n.users)) for n in match.nodes]
             return len(graph.nodes), len(graph._graph_namespace._used_names), near
 
-        return recording.run(change_of(match), state, lambda: apply(match, graph, node))
+        return recording.run(change_of(match, recording), state, lambda: apply(match, graph, node))
 
     entry.extra_check, entry.apply = checked, applied
 

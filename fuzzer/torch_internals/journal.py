@@ -44,6 +44,7 @@ class Journal:
         self.changes: list[Change] = []
         self._stages: list[Change] = []
         self._open: Change | None = None
+        self._on_unhooked: Callable[[Change], None] = lambda change: None
 
     @contextlib.contextmanager
     def stage(self, stage: Change, on_unhooked: Callable[[Change], None]) -> Iterator[None]:
@@ -58,6 +59,25 @@ class Journal:
         finally:
             self._stages.pop()
             self._open = outer
+
+    @contextlib.contextmanager
+    def hosting(self, host: Change) -> Iterator[None]:
+        """A pass that runs patterns. What it does between them is its own change, as a stage's is."""
+        host.pre_grad = bool(self._stages) and self._stages[-1].pre_grad
+        now = self._interrupt(host.graph)
+        self._stages.append(host)
+        self._resume(host.graph, now)
+        try:
+            yield
+            now = self._interrupt(host.graph)
+        except Exception as error:
+            if self._open and not any(change.error is error for change in self.changes):
+                self._open.error = error
+                self.changes.append(self._open)
+            raise
+        finally:
+            self._stages.pop()
+            self._resume(host.graph, now)
 
     def begin(self, change: Change) -> None:
         change.pre_grad = bool(self._stages) and self._stages[-1].pre_grad
@@ -82,6 +102,7 @@ class Journal:
             gap.after = now
             self.changes.append(gap)
             self._on_unhooked(gap)
+            gap.go_betweens.clear()
         return now
 
     def note_node(self, node: Node) -> None:

@@ -1,16 +1,20 @@
 """The operators that a case may call: those that compute tensors, and none that reach outside the process."""
 
+import contextlib
 import functools
 import operator
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import _prims
+from torch._ops import OpOverload, OpOverloadPacket
 
 from fuzzer.model.case import Case, Ref
 from fuzzer.model.errors import InputError, unknown
-from fuzzer.model.operators import AUGMENTED, INFIX, PREFIX, is_statement, spelling_of
+from fuzzer.model.operators import AUGMENTED, CUSTOM, INFIX, PREFIX, is_statement, spelling_of
 
 ATTRIBUTES = ("T", "mT", "H", "mH", "real", "imag", "data", "shape", "ndim")
 _PYTHON = (*INFIX, *PREFIX, *AUGMENTED, "getitem", "setitem", "abs")
@@ -20,6 +24,12 @@ _METHODS = (
 )  # fmt: skip
 _FUNCTIONS = ("tensor", "as_tensor", "sym_max", "sym_min", "sym_float", "sym_int", "numel")
 _FORBIDDEN = frozenset({"from_file", "save", "load", "set_", "set", "set_data", "backward", "_backward", "wait"})
+_LIBRARIES_OF_TORCH = re.compile(
+    r"aten|_?c10d.*|.*prims?|profiler|inductor.*|onednn|mkl.*|_?quantized.*|symm_mem|fsdp|_?dtensor|streams|export|onnx.*"
+    r"|coor|debug.*|_torch.*|_inductor.*|rng.*|flex_lib|torch_attn|torch_nn|_native|bucketing|device_mesh"
+)
+_admitted: set[str] = set()
+_before_users: list[set[str]] = []
 _NAMESPACES = {
     "torch": torch,
     "Tensor": torch.Tensor,
@@ -51,7 +61,41 @@ def _table() -> dict[str, Callable[..., Any] | None]:
     # ATen's own entries are looked up when first used; there are thousands.
     table |= {f"aten.{name}": None for name in computing}
     table |= {f"aten.{s.name[6:]}.{s.overload_name or 'default'}": None for s in schemas if s.name[6:] in computing}
+    for name in _prims.__all__:
+        operator_of_prims = getattr(_prims, name, None)
+        if isinstance(operator_of_prims, OpOverload) and _only_computes(operator_of_prims._schema):
+            table |= dict.fromkeys((str(operator_of_prims), str(operator_of_prims.overloadpacket)))
     return table
+
+
+def _only_computes(schema: Any) -> bool:
+    return not schema.is_mutable and "token" not in schema.name and any("Tensor" in str(r.type) for r in schema.returns)
+
+
+@contextlib.contextmanager
+def admitting() -> Iterator[set[str]]:
+    """Cases may call the operators that are registered inside, which is where users' files are run. Gives those."""
+    _before_users.append(before := _registered())
+    admitted: set[str] = set()
+    try:
+        yield admitted
+    finally:
+        _before_users.pop()
+        admitted |= {name for name in _registered() - before if not _is_torchs(name)}
+        _admitted.update(admitted)
+
+
+def _registered() -> set[str]:
+    return {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+
+
+def _is_torchs(name: str) -> bool:
+    """torch registers some libraries of its own only when a module is first imported."""
+    return bool(_LIBRARIES_OF_TORCH.fullmatch(name.partition("::")[0]))
+
+
+def _is_admitted(name: str) -> bool:
+    return name in _admitted or (bool(_before_users) and name not in _before_users[0] and not _is_torchs(name))
 
 
 def spellings() -> Collection[str]:
@@ -60,9 +104,47 @@ def spellings() -> Collection[str]:
 
 def resolve(op: str) -> Callable[..., Any]:
     table = _table()
+    if spelling_of(op).namespace == CUSTOM:
+        return _custom(op)
     if op not in table:
         raise unknown("operator", op, table)
     return table[op] or operator.attrgetter(op)(torch.ops)
+
+
+def _custom(op: str) -> OpOverload:
+    name = "::".join(op.split(".")[1:3])
+    with contextlib.suppress(AttributeError):
+        if _is_admitted(name) and isinstance(found := operator.attrgetter(op)(torch), OpOverload):
+            return found
+    raise InputError(f"unknown operator {op!r}; give the file that defines {name} with --custom-pass or --example")
+
+
+def writes_of(op: str, positions: int, keywords: Collection[str]) -> tuple[int | str, ...]:
+    """What a call of a custom operator with these arguments changes."""
+    parameters = _custom(op)._schema.arguments if spelling_of(op).namespace == CUSTOM else ()
+    written = [(i, p.name) for i, p in enumerate(parameters) if p.alias_info is not None and p.alias_info.is_write]
+    return tuple(i if i < positions else name for i, name in written if i < positions or name in keywords)
+
+
+def of_method(name: str, args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The operator and the arguments for a call of a tensor's method. `__radd__` and its like are operators."""
+    plain = {"div": "truediv", "rdiv": "rtruediv", "idiv": "itruediv"}.get(name.strip("_"), name.strip("_"))
+    for stem, operands in [(plain, args), (plain.removeprefix("r"), args[::-1])] * name.endswith("__"):
+        for spelled in {stem, f"{stem}_"}.intersection(_PYTHON):
+            return f"operator.{spelled}", operands
+    return f"Tensor.{name}", args
+
+
+@functools.cache
+def schemas_of(name: str) -> tuple[Any, ...]:
+    """Those of ATen's overloads of this name that a case may call, but for the ones with an `out`."""
+    found = (schema for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}") if f"aten.{name}" in _table())
+    return tuple(s for s in found if "Tensor" in str(s) and not any(p.is_out for p in s.arguments))
+
+
+def optional_parameters(name: str) -> tuple[tuple[str, str], ...]:
+    parameters = (parameter for schema in schemas_of(name) for parameter in schema.arguments)
+    return tuple(dict.fromkeys((p.name, str(p.real_type)) for p in parameters if p.has_default_value()))
 
 
 @functools.cache
@@ -74,14 +156,22 @@ def _names() -> dict[Any, str]:
 
 def name_of(function: Any) -> str | None:
     """The name under which a case calls `function`, if it may."""
-    if isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return str(function) if str(function) in _table() else None
-    return _names().get(function)
+    function = getattr(function, "_opoverload", function)
+    if not isinstance(function, OpOverload | OpOverloadPacket):
+        return _names().get(function) if isinstance(function, Hashable) else None
+    if str(function) in _table():
+        return str(function)
+    if isinstance(function, OpOverloadPacket):
+        overloads = function.overloads()
+        return name_of(getattr(function, overloads[0])) if len(overloads) == 1 else None
+    return f"{CUSTOM}.{function}" if _is_admitted(function._schema.name) else None
 
 
 def check_operators(case: Case) -> None:
     for node in case.nodes:
         resolve(node.op)
+        if (writes := writes_of(node.op, len(node.args), node.kwargs)) != node.writes:
+            raise InputError(f"node {node.name!r}: by the schema of {node.op}, `writes` must be {list(writes)}")
         on_tensor = spelling_of(node.op).namespace in ("Tensor", "attribute") or is_statement(node)
         if on_tensor and not (node.args and isinstance(node.args[0], Ref)):
             raise InputError(f"node {node.name!r}: the first argument of {node.op} must be a tensor")

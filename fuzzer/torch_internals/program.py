@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,11 +11,12 @@ import torch
 from msgspec.structs import replace
 
 from fuzzer.model import source
-from fuzzer.model.case import Case, Layout, Ref, dense_strides
-from fuzzer.model.outcomes import TensorInfo
+from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides
+from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
 from fuzzer.torch_internals import operator_table
 from fuzzer.torch_internals.fakes import as_traced
+from oracles.observation import observe
 
 _FILE = "<fusefuzz case>"
 # A case is one graph. Without these settings, Dynamo would break it at `item()` and at sizes that depend on data.
@@ -80,8 +82,11 @@ def precision_of(case: Case) -> Iterator[None]:
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
-def describe_values(case: Case, or_as_traced: bool = False) -> dict[tuple[str, int | None], TensorInfo]:
-    """Empty if eager refuses the case. `or_as_traced` then gives what the compiler takes the values to be."""
+def describe_values(case: Case, or_as_traced: bool = False, thorough: bool = False) -> Values:
+    """Empty if eager refuses the case. `or_as_traced` then gives what the compiler takes the values to be.
+
+    If `thorough`, backward and the later calls have to run too, and each value comes with a recipe for its like.
+    """
     everything = replace(case, outputs=tuple(Ref(item.name) for item in case.definitions()))
     try:
         with torch.set_grad_enabled(case.training):
@@ -92,6 +97,8 @@ def describe_values(case: Case, or_as_traced: bool = False) -> dict[tuple[str, i
                 if not or_as_traced:
                     raise
                 results = as_traced(function, inputs())
+        for call in range(not case.training, len(case.later_calls) + 1) if thorough else ():
+            observe(under_autocast(case, function_of(case)), input_maker(case, call)(), case.training)
     except Exception:
         return {}
     values = {}
@@ -99,8 +106,26 @@ def describe_values(case: Case, or_as_traced: bool = False) -> dict[tuple[str, i
         for index, item in enumerate(result) if isinstance(result, list | tuple) else [(None, result)]:
             if isinstance(item, torch.Tensor):
                 on_cpu = is_gpu(case.device) and not item.is_cuda
-                values[ref.name, index] = TensorInfo(layout_of(item), str(item.dtype)[6:], item.requires_grad, on_cpu)
+                data = data_like(item) if thorough else None
+                values[ref.name, index] = TensorInfo(
+                    layout_of(item), str(item.dtype)[6:], item.requires_grad, on_cpu, data
+                )
     return values
+
+
+def data_like(tensor: torch.Tensor) -> Data:
+    """A recipe with about the tensor's range, so that an index stays an index and a variance positive."""
+    if not tensor.numel() or tensor.is_complex():
+        return Data()
+    low, high = map(float, tensor.detach().double().aminmax())
+    if not tensor.is_floating_point():
+        return Data(Fill.INDEX, high + 1 + (not high)) if low >= 0 else Data(Fill.INTEGERS, max(high, -low))
+    if not math.isfinite(low - high):
+        return Data(poison=str(high if math.isfinite(low) else low))
+    if low > 0 and tensor.numel() > 3:
+        return Data(Fill.POSITIVE)
+    size = max(high, -low)
+    return Data() if 0.1 < size < 10 or not size else Data(value=10.0 ** round(math.log10(size / 3)))
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

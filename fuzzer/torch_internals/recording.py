@@ -11,6 +11,7 @@ from torch.fx import Graph, GraphModule
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Failure
 from fuzzer.torch_internals.journal import Change, Journal
+from fuzzer.torch_internals.snapshots import whole_state
 
 
 @dataclass
@@ -34,27 +35,32 @@ class Recording:
     tracer: Callable[..., Any] | None = None
     branches: set[str] = field(default_factory=set)
     busy: bool = False
+    host: str = ""  # the custom pass that is running
     _latest_graphs: dict[Rewrite, Graph] = field(default_factory=dict)
 
     def allows(self, rewrite: Rewrite) -> bool:
         names = (rewrite, Rewrite(rewrite.name))
         return self.without.isdisjoint(names) and (self.only is None or not self.only.isdisjoint(names))
 
+    def allows_part_of(self, name: str) -> bool:
+        return self.allows(Rewrite(name)) or any(part.name == name and self.allows(part) for part in self.only or ())
+
     @contextlib.contextmanager
     def running(self, rewrite: Rewrite) -> Iterator[None]:
         """Blames `rewrite` for an exception, and for whatever the passes that it calls do."""
-        self.busy, outer = True, sys.gettrace()
+        self.busy, outer = rewrite != Rewrite(self.host), sys.gettrace()
         self.announce(" ".join(rewrite))
         sys.settrace(self.tracer or outer)
         try:
             yield
         except Exception:
-            self.inside = rewrite
+            if self.busy or self.inside is None or self.inside.name != rewrite.name:
+                self.inside = rewrite
             self.fired[rewrite] = None
             raise
         finally:
             sys.settrace(outer)
-            self.announce("")
+            self.announce(self.host if self.busy else "")
             self.busy = False
 
     def run(self, change: Change, state: Callable[[Graph], object], action: Callable[[], Any]) -> Any:
@@ -76,6 +82,20 @@ class Recording:
             if self.journal:
                 self.journal.end(change, fired)
         return result
+
+    def run_host(self, change: Change, action: Callable[[], Any]) -> None:
+        """Run a custom pass. Each pattern that it applies makes events of its own."""
+        before, self.host = whole_state(change.graph), change.rewrite.name
+        try:
+            with (
+                self.journal.hosting(change) if self.journal else contextlib.nullcontext(),
+                self.running(change.rewrite),
+            ):
+                action()
+        finally:
+            self.host = ""
+        if whole_state(change.graph) != before:
+            self.note(change)
 
     def guard(self, change: Change, check: Callable[[], Any]) -> Any:
         """Ask a pattern's guard, which changes nothing, but may raise."""

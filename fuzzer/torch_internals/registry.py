@@ -14,10 +14,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch._inductor import pattern_matcher
+import torch
+from torch._inductor import config, pattern_matcher
 from torch._inductor.fx_passes import freezing_patterns, group_batch_fusion, joint_graph, post_grad, pre_grad, split_cat
 
 from fuzzer.model.events import Rewrite
+from fuzzer.torch_internals import switches
+from fuzzer.torch_internals.code_lines import unwrapped
 
 Function = Callable[..., Any]
 # Later stages cannot take a graph that these have not been over, so they are recorded but never switched off.
@@ -45,17 +48,21 @@ class FunctionPass:
 
 @dataclass
 class Registry:
-    """`stages` run the passes. With each of those and each matcher is whether it comes before autograd."""
+    """`stages` run the passes. With each of those and each matcher is whether it comes before autograd.
+
+    `switches` has the config without which a matcher, or a function of that name, does not run.
+    """
 
     stages: dict[Function, bool]
     functions: dict[str, FunctionPass] = field(default_factory=dict)
     matchers: dict[Any, bool] = field(default_factory=dict)
+    switches: dict[Any, dict[str, Any]] = field(default_factory=dict)
 
-    def entries(self) -> Iterator[tuple[Rewrite, Any, bool]]:
-        """The patterns that are registered so far: torch adds most at a stage's first use."""
-        for matcher, early in self.matchers.items():
+    def entries(self) -> Iterator[tuple[Rewrite, Any, Any]]:
+        """The patterns that are registered so far, each with its matcher."""
+        for matcher in self.matchers:
             for entries in matcher.patterns.values():
-                yield from ((rewrite_of(entry, matcher), entry, early) for entry in entries)
+                yield from ((rewrite_of(entry, matcher), entry, matcher) for entry in entries)
 
 
 @functools.cache
@@ -64,25 +71,30 @@ def registry() -> Registry:
     found = Registry({pre_grad.pre_grad_passes: True} | dict.fromkeys(later, False))
     importlib.import_module("torch._inductor.fx_passes.binary_folding")  # freezing names it before it imports it
     for stage, early in found.stages.items():
-        read_stage(stage, early, found)
+        read_stage(stage, early, found, {"freezing": True} if stage is freezing_patterns.freezing_passes else {})
     return found
 
 
-def read_stage(caller: Function, early: bool, found: Registry) -> None:
+def read_stage(caller: Function, early: bool, found: Registry, outer: dict[str, Any] | None = None) -> None:
     tree = _tree(caller)
+    gates = switches.around_names(tree)
     counted = {ast.unparse(n.value).partition("(")[0] for n in ast.walk(tree) if isinstance(n, ast.AugAssign)}
     for name, value in _named_in(tree, inspect.unwrap(caller).__globals__).items():
         members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
-        found.matchers |= {m: early for m in members if isinstance(m, pattern_matcher.PatternMatcherPass)}
+        matchers = [member for member in members if isinstance(member, pattern_matcher.PatternMatcherPass)]
+        switch = {**(outer or {}), **gates.get(name, {})}
+        found.matchers |= dict.fromkeys(matchers, early)
+        found.switches |= dict.fromkeys(matchers, switch)
         if not _takes_a_graph(value) or value in found.stages or value in _NOT_PASSES:
             continue
         if inspect.isfunction(value) and "GraphTransformObserver" in inspect.unwrap(value).__code__.co_names:
             # It runs other passes.
-            read_stage(value, early, found)
+            read_stage(value, early, found, switch)
         else:
             counts = name in counted or inspect.signature(value).return_annotation in (int, bool, "int", "bool")
             name = getattr(value, "__name__", name)
             found.functions.setdefault(name, FunctionPass(name, value, early, counts))
+            found.switches.setdefault(name, switch)
 
 
 def _tree(function: Function) -> ast.AST:
@@ -132,7 +144,36 @@ def function_of(entry: Any, role: str) -> Function | None:
     check = inspect.unwrap(entry.extra_check)
     if function is None and inspect.isfunction(check):
         function = inspect.getclosurevars(check).nonlocals.get(role)
-    return getattr(function, "func", function)
+    return function and unwrapped(function)
+
+
+def guard_of(entry: Any) -> Any:
+    check = inspect.unwrap(entry.extra_check)
+    return (function_of(entry, "extra_check") if not hasattr(entry, "handler") else None) or check
+
+
+def pattern_name(entry: Any) -> str:
+    """For a pattern of a custom pass. Those of different classes are often all called `pattern`."""
+    function = function_of(entry, "search_fn")
+    return re.sub(r"<locals>\.|\s", "", getattr(function, "__qualname__", type(function).__name__))
+
+
+def needs_lowering(entry: Any) -> bool:
+    """Whether it leaves a node that only code generation can run."""
+    code = getattr(getattr(entry, "handler", None), "__code__", None)
+    marks = code is not None and "_inductor_lowering_function" in code.co_names
+    return marks or isinstance(entry, pattern_matcher.LoweringPatternEntry)
+
+
+@functools.cache
+def load_patterns() -> None:
+    """torch registers most of its patterns when their stage first runs, and some only for the device at hand."""
+    pre_grad.lazy_init()
+    for device in [torch.device("cuda", 0)] * torch.cuda.is_available() + [torch.device("cpu")]:
+        joint_graph.lazy_init(device)
+    post_grad.lazy_init()
+    with config.patch({"cpp.weight_prepack": True}):
+        freezing_patterns.lazy_init()
 
 
 def rewrite_of(entry: Any, matcher: Any) -> Rewrite:

@@ -71,7 +71,7 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
             fakes = any(custom_pass.stage is Stage.PRE_GRAD for custom_pass in extra)
             yield _on_first_call(functools.partial(_through_pre_grad, case, fakes))
         elif probe.route in (Route.TRACE, Route.AOT):
-            early = bool(case.config.keys() & {OPTION_GROUPS[0], "permute_fusion"} or extra or _has_cat(case))
+            early = bool(case.config.keys() - {OPTION_GROUPS[1], "force_shape_pad"} or extra or _has_cat(case))
             yield _on_first_call(functools.partial(_without_dynamo, case, early, probe.route is Route.TRACE))
         else:
             stack.callback(torch._dynamo.reset)

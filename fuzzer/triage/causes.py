@@ -122,6 +122,8 @@ def _wrong_result(
         key += [aspect, failing.failure.signature, *named]
     if culprit and not specific:  # nothing says that two passes which share the function also share the mistake
         key += [culprit.name, *reduction.touched(failing, culprit.name)]
+    elif culprit and culprit.pattern and culprit.name in failing.case.extra_passes:
+        key += culprit  # users' patterns and replacements all have the same few names
     words = (" or " if both_scales else " together with ").join(_WORDS.get(c, c) for c in sorted(conditions))
     why = f": it does not allow for {words}" if words else ", and no unusual trait of the case is needed for that"
     return Cause(cause_id(function, *key), event, f"{subject} {_WRONGS[aspect]}{why}.", needs, named, not specific)

@@ -12,11 +12,12 @@ from fuzzer.model.case import Case, storage_sizes
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Rewrite
 from fuzzer.model.findings import Identity
+from fuzzer.model.resizing import capped
 from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.attribution import by_cheapest_route
 from fuzzer.triage.faults import Failing
-from fuzzer.triage.minimize import details, reducer, sizes, structure
+from fuzzer.triage.minimize import reducer, structure
 from fuzzer.triage.minimize.problem import OutOfTime, Problem
 
 HUGE_ELEMENTS = 1 << 22
@@ -44,8 +45,8 @@ def lightened(runner: Runner, failing: Failing) -> Failing:
     """A case with huge inputs, with drawn data and smaller sizes if it fails alike. Each try of it takes seconds."""
     if sum(storage_sizes(failing.case.inputs).values()) <= HUGE_ELEMENTS:
         return failing
-    drawn = edits.with_inputs(failing.case, details.with_recipe)
-    for case in (sizes.capped(drawn, 64), sizes.capped(drawn, 16384), drawn):
+    drawn = edits.with_inputs(failing.case, traits.with_recipe)
+    for case in (capped(drawn, {}, 64), capped(drawn, {}, 16384), drawn):
         if case != failing.case and failing.failure.shows_like((outcome := failing.probe(runner, case)).failure):
             return replace(failing, case=case, outcome=outcome)
     return failing

@@ -9,10 +9,10 @@ from fuzzer.model import requests
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
 from fuzzer.model.measurements import Measure
-from fuzzer.model.outcomes import Outcome
+from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog
-from fuzzer.torch_internals import catalog, custom, program
-from fuzzer.worker import isolation, judge, machine, scripts
+from fuzzer.torch_internals import catalog, custom, operator_table, program
+from fuzzer.worker import instances, isolation, judge, machine, scripts
 from fuzzer.worker.capture.script import capture_script
 from oracles.differential import describe
 
@@ -26,13 +26,16 @@ perform.register(requests.ProveToolchain, machine.prove)
 perform.register(requests.CollectEnvironment, functools.cache(lambda _: collect_env.get_pretty_env_info()))
 perform.register(Measure, isolation.isolated)
 perform.register(requests.RunRepro, scripts.run_repro)
-perform.register(requests.Describe, lambda request: program.describe_values(request.case, request.or_as_traced))
+perform.register(requests.ReadParameters, lambda request: operator_table.optional_parameters(request.name))
+perform.register(requests.SurveyPass, instances.survey)
+perform.register(requests.Instantiate, instances.instantiate)
 perform.register(requests.ReadPassForm, lambda request: custom.load_form(request.custom))
 perform.register(requests.CaptureScript, lambda request: capture_script(request.path))
 
 
 @perform.register
 def _probe(request: requests.Probe) -> Outcome:
+    custom.load_all(request.custom)
     try:
         return judge.judge(request)
     except (InputError, OSError):
@@ -40,6 +43,12 @@ def _probe(request: requests.Probe) -> Outcome:
     except Exception:
         _require_inputs(request.case)
         raise
+
+
+@perform.register
+def _describe(request: requests.Describe) -> Values:
+    custom.load_all(request.custom)
+    return program.describe_values(request.case, request.or_as_traced, request.thorough)
 
 
 def _require_inputs(case: Case) -> None:
@@ -53,8 +62,7 @@ def _require_inputs(case: Case) -> None:
 
 @perform.register
 def _read_catalog(request: requests.ReadCatalog) -> Catalog:
-    for custom_pass in request.custom:
-        custom.load(custom_pass)
+    custom.load_all(request.custom)
     return catalog.read_catalog().with_extra(request.custom)
 
 

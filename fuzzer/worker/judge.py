@@ -10,11 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from fuzzer.model.case import Case
+from fuzzer.model.operators import draws_alike
 from fuzzer.model.outcomes import TOO_COSTLY, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import is_gpu, runs_kernels
 from fuzzer.torch_internals import branches, program, routes
+from fuzzer.torch_internals.explanation import region_of
 from fuzzer.torch_internals.journal import Journal
 from fuzzer.torch_internals.recording import Recording
 from fuzzer.worker import activity, crashes, datasets, explaining
@@ -69,6 +71,7 @@ def judge(probe: Probe) -> Outcome:
         recording.touched,
         *explaining.watched(journal.changes, case, probe.watch),
         frozenset(recording.branches),
+        tuple((c.rewrite, frozenset(region_of(c, case))) for c in journal.changes) if probe.regions else (),
     )
 
 
@@ -79,7 +82,7 @@ def _compare_calls(case: Case, eager: Function, compiled: Function, oracle_time:
         if oracle_time.is_used_up:
             return Verdict(Status.INCONCLUSIVE, detail=TOO_COSTLY), 0
         inputs = program.input_maker(case, call)
-        verdict = compare_metered(eager, compiled, inputs, case.training, oracle_time.spending())
+        verdict = compare_metered(eager, compiled, inputs, case.training, oracle_time.spending(), draws_alike(case))
         if verdict.failed:
             return dataclasses.replace(verdict, detail=f"in call {call + 1}, " * bool(call) + verdict.detail), call
         if verdict.status is Status.INVALID:
@@ -117,6 +120,7 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording) -> Failure
         origin=crashes.origin(raised, probe.route is Route.COMPILE),
         output=verdict.output,
         beyond_defaults=verdict.beyond_defaults,
+        by_draws=verdict.by_draws,
     )
     if raised is None:
         return failure
@@ -124,7 +128,7 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording) -> Failure
         raise OSError(errno.ENOSPC, "No space left on device")
     return dataclasses.replace(
         failure,
-        signature=crashes.signature(raised, recording.inside is not None, tuple(p.path for p in probe.custom)),
+        signature=crashes.signature(raised, recording.inside is not None, tuple(p.code.path for p in probe.custom)),
         traceback=crashes.traceback_text(raised),
         raised_in=None if recording.inside else crashes.raised_in_torch(raised),
     )

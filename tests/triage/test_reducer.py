@@ -9,7 +9,6 @@ from fuzzer.model.case import Data, Fill
 from fuzzer.model.errors import Stopped
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.torch_internals.program import describe_values
-from fuzzer.triage.minimize import structure
 from fuzzer.triage.minimize.problem import Problem, complexity
 from fuzzer.triage.minimize.reducer import reduce
 from tests.cases import call, case_of, tensor
@@ -124,5 +123,5 @@ def test_the_result_is_well_formed_simpler_and_one_minimal(runner, number, pick)
     assert complexity(case)[:-2] <= complexity(original)[:-2]
     values = describe_values(case)
     for node in case.nodes:
-        shorter = structure.cut(case, values, {node.name})
+        shorter = edits.cut(case, values, {node.name})
         assert not (shorter and shorter.outputs and wanted(edits.pruned(shorter)) and describe_values(shorter))

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from fuzzer.model import edits, traits
-from fuzzer.model.case import Arg, Case, Data, Fill, Input, Node
+from fuzzer.model.case import Arg, Case, Data, Input, Node
 from fuzzer.model.operators import name_of
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.triage.minimize.problem import PLAINER_OPERATORS, Problem
@@ -45,7 +45,7 @@ def drop_config(problem: Problem) -> None:
 
 def plain_data(problem: Problem) -> None:
     """Recipes for captured data come first, since sizes cannot change without them."""
-    _edit_inputs(problem, with_recipe)
+    _edit_inputs(problem, traits.with_recipe)
     _edit_inputs(
         problem, lambda spec: replace(spec, data=Data(poison=spec.data.poison)) if spec.dtype in FLOATS else spec
     )
@@ -102,12 +102,6 @@ def _edit_nodes(problem: Problem, edit: Callable[[Node], Node]) -> None:
         lambda: [node.name for node in problem.case.nodes if edit(node) != node],
         lambda chunk: edits.with_nodes(problem.case, lambda node: edit(node) if node.name in chunk else node),
     )
-
-
-def with_recipe(spec: Input) -> Input:
-    if spec.data.fill is not Fill.CAPTURED:
-        return spec
-    return replace(spec, data=Data(poison=spec.data.poison) if spec.dtype in FLOATS else Data(Fill.INDEX, 2.0))
 
 
 def _fewer_odd_dtypes(case: Case) -> Iterator[Case]:

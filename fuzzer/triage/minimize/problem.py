@@ -13,11 +13,10 @@ import msgspec
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Data, Fill
 from fuzzer.model.operators import mutates
-from fuzzer.model.outcomes import TensorInfo
+from fuzzer.model.outcomes import Values
 from fuzzer.model.traits import dtypes_of
 
 T = TypeVar("T")
-Values = dict[tuple[str, int | None], TensorInfo]
 # Spellings and operators that a plainer one can often stand in for.
 PLAINER_OPERATORS = {
     **dict.fromkeys(("F.gelu", "F.silu", "torch.tanh", "torch.sigmoid", "F.relu", "Tensor.relu"), "torch.relu"),

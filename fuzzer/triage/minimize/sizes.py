@@ -1,29 +1,22 @@
 """Reduction passes for sizes and ranks. Dimensions of equal size are taken to be tied, and shrink together."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from fuzzer.model import edits
-from fuzzer.model.case import Arg, Case, Data, Fill, Input, Layout, ListOf, Node, Ref, TupleOf, refs_in
+from fuzzer.model import edits, resizing
+from fuzzer.model.case import Arg, Case, Input, Layout, ListOf, Node, Ref, TupleOf, refs_in
 from fuzzer.model.operators import name_of
-from fuzzer.triage.minimize.problem import Problem, Values
+from fuzzer.model.outcomes import Values
+from fuzzer.triage.minimize.problem import Problem
 
 # A size of 1 broadcasts and hides strides, so it would often show another fault than the one at hand.
 SMALLEST = 2
-_RESHAPES = ("view", "reshape")
-_TAKING_SIZES = (*_RESHAPES, "expand", "split", "layer_norm", "zeros", "ones", "full", "new_zeros", "arange", "getitem")
 
 
 def shrink_sizes(problem: Problem) -> None:
     problem.exhaust(lambda: _fewer_pieces(problem.case, problem.values))
     problem.exhaust(lambda: _smaller(problem.case, problem.values))
-
-
-def capped(case: Case, largest: int) -> Case:
-    """With every size above `largest` cut down to about that. Sizes that differ still do."""
-    sizes = sorted({size for spec in case.inputs for size in spec.layout.shape if size > largest})
-    return _resized(case, {size: min(size, largest + 1 + i) for i, size in enumerate(sizes)})
 
 
 def shrink_ranks(problem: Problem) -> None:
@@ -42,35 +35,8 @@ def _without_dim(layout: Layout, rank: int, dim: int) -> Layout:
     return Layout(layout.shape[:dim] + layout.shape[dim + 1 :], None, layout.offset)
 
 
-def _shape(values: Values, ref: Ref) -> tuple[int, ...]:
-    value = values.get((ref.name, ref.index))
-    return value.layout.shape if value else ()
-
-
-def _pieces(node: Node, values: Values) -> list[tuple[int, ...]]:
-    shapes: list[tuple[int, ...]] = []
-    while (node.name, len(shapes)) in values:
-        shapes.append(values[node.name, len(shapes)].layout.shape)
-    return shapes
-
-
-def _sums(case: Case, values: Values) -> dict[int, list[int]]:
-    """The sizes that are a sum of others, because a tensor is split into them or joined from them."""
-    sums = {}
-    for node in case.nodes:
-        operands = [_shape(values, ref) for ref in node.refs()]
-        joins = name_of(node) in ("cat", "concat")
-        whole, parts = (
-            (_shape(values, Ref(node.name)), operands) if joins else (next(iter(operands), ()), _pieces(node, values))
-        )
-        for dim, size in enumerate(whole if len(parts) > 1 and all(len(part) == len(whole) for part in parts) else ()):
-            if parts[0][dim] != size:
-                sums[size] = [part[dim] for part in parts]
-    return sums
-
-
 def _smaller(case: Case, values: Values) -> Iterator[Case]:
-    sums = _sums(case, values)
+    sums = resizing.sums_of(case, values)
     layouts = [value.layout for value in values.values()] + [v for call in case.later_calls for v in call.values()]
     given = {size for spec in case.inputs for size in spec.layout.shape} | {n for parts in sums.values() for n in parts}
     given |= {size for layout in layouts[len(values) :] for size in layout.shape}
@@ -82,11 +48,7 @@ def _smaller(case: Case, values: Values) -> Iterator[Case]:
         targets = (SMALLEST, SMALLEST + 1, size // 8, size // 2, size - size // 8, size - 1)
         mappings += [{size: target} for target in dict.fromkeys(targets) if SMALLEST <= target < size]
     for mapping in mappings:
-        closed = dict(mapping)
-        for total in sorted(sums):
-            if any(part in closed for part in sums[total]):
-                closed[total] = sum(closed.get(part, part) for part in sums[total])
-        yield _resized(case, closed)
+        yield resizing.resized(case, values, mapping)
     # Sizes that are equal by chance come apart here.
     for shape in dict.fromkeys(spec.layout.shape for spec in case.inputs):
         for dim in (dim for dim, size in enumerate(shape) if size > SMALLEST):
@@ -94,36 +56,11 @@ def _smaller(case: Case, values: Values) -> Iterator[Case]:
             yield edits.with_layouts(case, lambda old: edits.reshaped(old, smaller) if old.shape == shape else old)  # noqa: B023
 
 
-def _resized(case: Case, mapping: Mapping[int, int]) -> Case:
-    def literal(arg: Arg) -> Arg:
-        return mapping.get(arg, arg) if type(arg) is int else arg
-
-    def node_resized(node: Node) -> Node:
-        if name_of(node) not in _TAKING_SIZES:
-            return node
-        if name_of(node) not in _RESHAPES:
-            return node.map(literal)
-        # A size that a reshape merges from others has no counterpart, so the largest such one is left to be inferred.
-        spelled = edits.literal_integers(Case((), (node,), ()))
-        merged = max(spelled - mapping.keys(), default=-1)
-        if -1 in spelled or merged <= max(mapping, default=0):
-            return node.map(literal)
-        return node.map(lambda arg: -1 if type(arg) is int and arg == merged else literal(arg))
-
-    def data_resized(spec: Input) -> Input:
-        if spec.data.fill is Fill.INDEX:
-            return replace(spec, data=Data(Fill.INDEX, float(min([int(spec.data.value), *mapping.values()]))))
-        return spec
-
-    case = edits.with_layouts(case, lambda old: edits.reshaped(old, tuple(mapping.get(n, n) for n in old.shape)))
-    return edits.with_inputs(edits.with_nodes(case, node_resized), data_resized)
-
-
 def _fewer_pieces(case: Case, values: Values) -> Iterator[Case]:
     """Take pieces out of a split or unbind of an input, together with their uses."""
     inputs = {spec.name: spec for spec in case.inputs}
     for node in case.nodes:
-        pieces, source = _pieces(node, values), next(node.refs(), None)
+        pieces, source = resizing.pieces_of(node, values), next(node.refs(), None)
         if len(pieces) < 2 or source is None or source.name not in inputs:
             continue
         count, size = len(pieces), len(pieces) // 2

@@ -5,12 +5,10 @@ import functools
 from msgspec.structs import replace
 
 from fuzzer.model import edits
-from fuzzer.model.case import Arg, Case, Data, Fill, Input, ListOf, Node, Ref, TupleOf
+from fuzzer.model.case import Arg, Case, Data, ListOf, Node, Ref, TupleOf
 from fuzzer.model.operators import mutates
-from fuzzer.model.vocabulary import FLOATS
-from fuzzer.triage.minimize.problem import Problem, Values
-
-_PLAIN = Data()
+from fuzzer.model.outcomes import Values
+from fuzzer.triage.minimize.problem import Problem
 
 
 def keep_region(problem: Problem, names: set[str]) -> None:
@@ -21,7 +19,7 @@ def keep_region(problem: Problem, names: set[str]) -> None:
     needed = {node.name for node in edits.pruned(replace(case, outputs=whole)).nodes}
     if names & {node.name for node in case.nodes}:
         everything = {node.name for node in case.nodes}
-        problem.first(cut(case, problem.values, everything - kept) for kept in (names, names | nearby, needed))
+        problem.first(edits.cut(case, problem.values, everything - kept) for kept in (names, names | nearby, needed))
 
 
 def drop_outputs(problem: Problem) -> None:
@@ -34,7 +32,7 @@ def drop_outputs(problem: Problem) -> None:
 def drop_nodes(problem: Problem) -> None:
     problem.in_chunks(
         lambda: [node.name for node in problem.case.nodes],
-        lambda chunk: cut(problem.case, problem.values, chunk),
+        lambda chunk: edits.cut(problem.case, problem.values, chunk),
         lambda chunk: bypassed(problem.case, problem.values, chunk),
         lambda chunk: _cut_keeping_poison(problem.case, problem.values, chunk),
     )
@@ -43,29 +41,7 @@ def drop_nodes(problem: Problem) -> None:
 def _cut_keeping_poison(case: Case, values: Values, names: set[str]) -> Case | None:
     """A node may be needed only to hand on a NaN or an infinity, which a new input can hold itself."""
     poison = next((spec.data.poison for spec in case.inputs if spec.data.poison), None)
-    return cut(case, values, names, Data(poison=poison)) if poison else None
-
-
-def cut(case: Case, values: Values, names: set[str], floats: Data = _PLAIN) -> Case | None:
-    """Without the named nodes: what they gave becomes new inputs, and what only they used becomes outputs."""
-    kept = tuple(node for node in case.nodes if node.name not in names)
-    used = dict.fromkeys(ref for node in kept for ref in node.refs())
-    inputs, replacements = list(case.inputs), {}
-    for ref in (ref for ref in used if ref.name in names):
-        value = values.get((ref.name, ref.index))
-        if value is None:
-            return None
-        replacements[ref] = Ref(f"{ref.name}:{ref.index}")
-        data = floats if value.dtype in FLOATS else Data(Fill.INDEX, 2.0)
-        layout = replace(value.layout, offset=0)
-        inputs.append(
-            Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
-        )
-    computed = {node.name for node in kept}
-    freed = [ref for node in case.nodes if node.name in names for ref in node.refs() if ref.name in computed]
-    exposed = [ref for ref in freed if ref not in used and (ref.name, ref.index) in values]
-    outputs = tuple(dict.fromkeys([*(ref for ref in case.outputs if ref.name not in names), *exposed]))
-    return edits.substituted(replace(case, inputs=tuple(inputs), nodes=kept, outputs=outputs), replacements)
+    return edits.cut(case, values, names, Data(poison=poison)) if poison else None
 
 
 def bypassed(case: Case, values: Values, names: set[str]) -> Case:

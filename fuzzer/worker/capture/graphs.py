@@ -106,9 +106,9 @@ class Converter:
             raise InputError(
                 f"it calls the module {type(_attribute(self._module, node)).__name__} without tracing into it"
             )
-        op = f"Tensor.{name}" if node.op == "call_method" else operator_table.name_of(node.target)
-        op = op or _SIZE_QUERIES.get(name)
-        args = node.args
+        op, args = operator_table.name_of(node.target) or _SIZE_QUERIES.get(name), node.args
+        if node.op == "call_method":
+            op, args = operator_table.of_method(name, args)
         if node.target is getattr:
             op, args = f"attribute.{args[1]}", args[:1]
         if op is None:
@@ -125,7 +125,8 @@ class Converter:
         return self._add(node.name, op, tuple(map(self._arg, args)), {k: self._arg(v) for k, v in node.kwargs.items()})
 
     def _add(self, name: str, op: str, args: tuple[Arg, ...], kwargs: dict[str, Arg]) -> Ref:
-        self.nodes.append(Node(name, op, args, kwargs, (*self._grad_scope, *self._autocast_scopes[-1:])))
+        scopes = (*self._grad_scope, *self._autocast_scopes[-1:])
+        self.nodes.append(Node(name, op, args, kwargs, scopes, operator_table.writes_of(op, len(args), kwargs)))
         return Ref(name)
 
     def _arg(self, value: Any) -> Arg:

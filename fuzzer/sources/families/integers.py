@@ -1,0 +1,51 @@
+"""Integer and bool operands, and products with quantized weights."""
+
+from fuzzer.model.case import Const, Data, Fill
+from fuzzer.sources.builder import Builder
+from fuzzer.sources.recipes import sketch
+from fuzzer.sources.sketch import call, constant, modules, plain, sizes, tensor
+
+_SMALL = Data(Fill.INTEGERS, 5.0)
+
+
+@sketch("integers", "remove_noop_ops", "constant_fold_uniform_value", weight=0.6, trains=False, exact=True)
+def integer_arithmetic(b: Builder) -> None:
+    torch, _ = modules(b)
+    shape = sizes(b, 2)
+    x, y = (plain(b, shape, b.detail.pick(("int64", "int32", "int8", "uint8", "bool")), _SMALL) for _ in range(2))
+    x = x * 1 if b.form.chance(0.8) else x + 0
+    steps = (
+        lambda: x.floor(), lambda: x.round(), lambda: x**1, lambda: x * 0, lambda: x * 1.0,
+        lambda: x / 1, lambda: x + 0.0,
+        lambda: x * y, lambda: x // 2, lambda: x % 3, lambda: torch.where(y > 0, x, 0), lambda: x.cumsum(-1),
+        lambda: x + torch.zeros_like(y), lambda: x * torch.ones_like(y),
+    )  # fmt: skip
+    for _ in range(b.form.integer(1, 3)):
+        x = b.form.pick(steps)()
+    b.give(torch.cat([x, y]) if b.form.chance(0.2) else x)
+
+
+@sketch("integers", "woq_int8", weight=0.3, trains=False, exact=True)
+def weight_only_int8(b: Builder) -> None:
+    _, F = modules(b)
+    dtype = b.dtype if b.odd(0.1) else "bfloat16"
+    inner, columns = (b.detail.pick((16, 32, 8, 5, 24)) for _ in range(2))
+    x = tensor(b, *sizes(b, b.form.pick((2, 1))), inner, dtype=dtype)
+    weight = constant(b, (columns, inner), "int8", Data(Fill.INTEGERS, 100.0))
+    scales = constant(b, b.detail.pick(((1,), (1, columns), ())) if b.odd(0.2) else (columns,), dtype)
+    y = F.linear(x, weight.to(Const(dtype))) if b.form.chance(0.6) else x @ weight.t().to(Const(dtype))
+    b.give(y * scales)
+
+
+@sketch("integers", "remove_noop_ops", weight=0.4, trains=False, exact=True, needs_gpu=True)
+def float8_product(b: Builder) -> None:
+    torch, _ = modules(b)
+    rows, inner, columns = (b.detail.pick((16, 32, 48)) for _ in range(3))
+    first, second = (plain(b, (), "float32", Data(Fill.POSITIVE)) for _ in range(2))
+    weight = plain(b, (columns, inner), "float8_e4m3fn").t()
+    if b.form.chance(0.5):
+        x = (plain(b, (rows, inner), "float32") / first).clamp(-448, 448).to(torch.float8_e4m3fn)
+    else:
+        x = plain(b, (rows, inner), "float8_e4m3fn")
+    y = call(b, "torch._scaled_mm", x, weight, first, second, out_dtype=Const(b.detail.pick(("bfloat16", "float32"))))
+    b.give(b.form.pick((lambda: y * first, lambda: y.relu(), lambda: y))())

@@ -1,0 +1,205 @@
+"""Makes a campaign's cases: chooses a source for each, and has the mutator edit what that gives."""
+
+import contextlib
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from msgspec.structs import replace
+
+from fuzzer.model import edits, traits
+from fuzzer.model.case import Case
+from fuzzer.model.entries import Entry
+from fuzzer.model.errors import InputError, WorkerLost
+from fuzzer.model.events import Rewrite
+from fuzzer.model.passes import Survey, Target
+from fuzzer.model.requests import Instantiate, SurveyPass
+from fuzzer.model.vocabulary import FLOATS, OPTION_GROUPS
+from fuzzer.runner.runner import Runner
+from fuzzer.sources.generator import CORPUS, EXAMPLES, LARGE, PATTERNS, RECIPES, Generator, Genome, Selection
+from fuzzer.sources.mutator import ENLARGE, Mutator
+from oracles import Kind
+
+# One case in so many is wide or deep. It is more while no pass under test has fired, since size may be what it takes.
+LARGE_EVERY, LARGE_EVERY_WITHOUT_LEAD, PATIENCE = 90, 12, 150
+MAX_EDITS, MAX_ENLARGED_NODES, DRAWS = 5, 10, 8
+_EDIT_COUNTS = {
+    RECIPES: (1,),
+    PATTERNS: (0, 1, 1, 1, 2, 2, 3),
+    CORPUS: (1, 2, 3),
+    EXAMPLES: (0, 1, 1, 1, 2, 2, 2, 3, 4),
+}
+
+
+@dataclass(frozen=True)
+class Made:
+    """`aims` are the passes that the case was made for."""
+
+    case: Case
+    genome: Genome
+    source: str
+    aims: frozenset[str] = frozenset()
+
+
+class Mixer:
+    """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts."""
+
+    def __init__(
+        self, runner: Runner, selection: Selection, corpus: Sequence[Entry] = (), examples: Sequence[Case] = ()
+    ) -> None:
+        self._runner, self._selection = runner, selection
+        self._named = (*selection.passes, *selection.custom)
+        self._survey = functools.cache(self._read_survey)
+        self._generator = Generator(runner.catalog, selection, [n for name in self._named for n in self._numbers(name)])
+        self._mutator = Mutator(runner, selection.dtypes)
+        self.under_test = self._generator.under_test
+        self._patterns = self._weigh_patterns()
+        self._seeds = {f"{EXAMPLES} {i}": case for i, case in enumerate(examples)}
+        self._seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
+        self._shares = self._weigh_sources()
+
+    @property
+    def passes_with_patterns(self) -> set[str]:
+        return {source.split(" ")[2] for source in self._patterns}
+
+    def case(self, seed: int, index: int, parent: Genome | None = None, has_lead: bool = True) -> Made:
+        """Without a lead, no case that reached a pass under test is known yet."""
+        choice = Random(f"{seed}/{index}/source")
+        every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
+        families = self._selection.families
+        if families == (LARGE,) or ((not families or LARGE in families) and choice.randrange(every) == 0):
+            return self._large(seed, index, parent, choice)
+        relative = parent and self._relative(seed, index, parent, choice)
+        return relative or self._fresh(seed, index, choice)
+
+    def _fresh(self, seed: int, index: int, choice: Random) -> Made:
+        for source in choice.choices(list(self._shares), list(self._shares.values()), k=DRAWS):
+            changes = tuple(_edit(choice) for _ in range(choice.choice(_EDIT_COUNTS[source])))
+            if source == RECIPES:
+                break
+            if source == PATTERNS:
+                (name,) = choice.choices(list(self._patterns), list(self._patterns.values()))
+            else:
+                name = choice.choice([name for name in self._seeds if name.startswith(source)])
+            if made := self._rebuilt(Genome((_edit(choice),), (), name, changes), index):
+                return made
+        drawn = self._generator.case(seed, index)
+        changes = tuple(_edit(choice) for _ in range(choice.randint(1, 3) * (choice.random() < drawn.edit_chance)))
+        return self._edited(Made(drawn.case, drawn.genome._replace(edits=changes), RECIPES, drawn.aims))
+
+    def _relative(self, seed: int, index: int, parent: Genome, choice: Random) -> Made | None:
+        if not parent.source and choice.random() < (0.3 if parent.edits else 0.7):
+            drawn = self._generator.case(seed, index, parent)
+            return Made(drawn.case, drawn.genome, RECIPES, drawn.aims)
+        kept = [edit for edit in parent.edits if choice.random() > len(parent.edits) / (2 * MAX_EDITS)]
+        more = [_edit(choice) for _ in range(choice.choice((1, 1, 2)))]
+        return self._rebuilt(parent._replace(edits=tuple(kept + more)[-MAX_EDITS:]), index)
+
+    def _large(self, seed: int, index: int, parent: Genome | None, choice: Random) -> Made:
+        """Repeats of a small case: of one that has passed if there is any, since a large failure is slow to triage."""
+        bases = (self._fresh(seed, -(index * DRAWS + draw + 1), choice) for draw in range(DRAWS))
+        made = (parent and self._rebuilt(parent, index)) or next(bases)
+        while len(made.case.nodes) > MAX_ENLARGED_NODES and (other := next(bases, None)):
+            made = min(made, other, key=lambda candidate: len(candidate.case.nodes))
+        case = self._mutator.apply(replace(made.case, seed=index % 10_000), [ENLARGE], self._thresholds(made.aims))
+        return Made(case, made.genome, LARGE, made.aims)
+
+    def _rebuilt(self, genome: Genome, index: int) -> Made | None:
+        """None if its source gives nothing, as when the genome is from a run with other examples."""
+        if not genome.source:
+            drawn = self._generator.replayed(genome, index)
+            return self._edited(Made(drawn.case, genome, RECIPES, drawn.aims))
+        source, choice = genome.source.partition(" ")[0], Random(genome.form[0] if genome.form else 0)
+        if genome.source in self._patterns:
+            _, device, name, pattern = genome.source.split(" ")
+            case, aims = self._instance(Rewrite(name, pattern), device, choice), frozenset({name})
+        else:
+            case, aims = self._seeds.get(genome.source), frozenset()
+        if case is None:
+            return None
+        if source == CORPUS and (needs := traits.conditions_of(case)) and choice.random() < 0.8:
+            case = traits.without(case, choice.choice(needs))  # or most relatives would fail as the entry does
+        if traits.dtypes_of(case) & set(FLOATS) - set(self._selection.dtypes):
+            case = traits.in_one_dtype(case, choice.choice(self._selection.dtypes))
+        extra = tuple(dict.fromkeys((*self._selection.custom, *case.extra_passes)))
+        return self._edited(Made(replace(case, extra_passes=extra, seed=index % 10_000), genome, source, aims))
+
+    def _edited(self, made: Made) -> Made:
+        thresholds = self._thresholds(made.aims) if made.genome.edits else ()
+        return Made(self._mutator.apply(made.case, made.genome.edits, thresholds), made.genome, made.source, made.aims)
+
+    def _instance(self, rewrite: Rewrite, device: str, choice: Random) -> Case | None:
+        target = self._runner.catalog.targets[rewrite.name]
+        request = Instantiate(rewrite, self._runner.custom, device, self._selection.dtypes, _edit(choice))
+        with contextlib.suppress(WorkerLost):
+            if case := self._runner.executor.run(request):
+                config = self._generator.switching_on(target) | case.config
+                case = replace(case, config=config, extra_passes=(target.name,) * target.extra)
+                frozen = edits.with_inputs(
+                    case, lambda s: replace(s, parameter=s is not case.inputs[0] and s.dtype in FLOATS)
+                )
+                return self._mutator.made_finite(frozen if config.get("freezing") else case)
+        return None
+
+    def _thresholds(self, aims: Collection[str]) -> tuple[int, ...]:
+        return tuple(sorted({number for name in (self._named or aims) for number in self._numbers(name)}))
+
+    def _numbers(self, name: str) -> tuple[int, ...]:
+        return self._survey(name).numbers if name in self._runner.catalog.targets else ()
+
+    def _read_survey(self, name: str) -> Survey:
+        try:
+            return self._runner.executor.run(
+                SurveyPass(name, self._runner.custom), fresh=name in self._selection.custom
+            )
+        except WorkerLost:
+            return Survey()  # a pass that ends its worker does so again in its first case
+
+    def _weigh_patterns(self) -> dict[str, float]:
+        """By genome's source."""
+        if self._selection.families and PATTERNS not in self._selection.families:
+            return {}
+        weights = {}
+        for target in self._generator.targets:
+            devices = [device for device in self._selection.devices if self._generator.can_run(target, device)]
+            for pattern in self._survey(target.name).patterns if devices and self._is_open(target) else ():
+                weight = 0.15 if target.switch or target.general or target.compile_only else 1.0
+                for device, share in target.shares_of(devices).items():
+                    weights[f"{PATTERNS} {device} {target.name} {pattern}"] = weight * share
+        return weights
+
+    def _is_open(self, target: Target) -> bool:
+        """Unless it is named, a pass without patterns is left to the recipes, and so is a fusion that has its own."""
+        aimed_at = target.switch.keys() & OPTION_GROUPS or "freezing" in target.switch or target.extra
+        return target.name in self._named or (target.is_pattern and not (target.unreached or aimed_at))
+
+    def _is_seed(self, entry: Entry) -> bool:
+        case, targets, families = entry.case, self._runner.catalog.targets, self._selection.families
+        if entry.growth or entry.needs_compiling or entry.identity.kind is Kind.TIMEOUT or entry.identity.signature:
+            return False
+        chosen = {name for group in OPTION_GROUPS for name in case.config.get(group, ())}
+        usable = targets.keys() >= {*case.extra_passes, *chosen} and case.device in self._selection.devices
+        wanted = not self._named or entry.identity.pass_name in self._named
+        return usable and wanted and (not families or CORPUS in families)
+
+    def _weigh_sources(self) -> dict[str, float]:
+        families, kinds = set(self._selection.families), {name.partition(" ")[0] for name in self._seeds}
+        # A pass with one unnamed pattern, or with none, has only its operators to go by.
+        declared = any(not name.endswith(" ") for name in self._patterns)
+        declared = declared or not (self._selection.custom or self._generator.has_aim)
+        shares = {
+            RECIPES: 70.0 * bool(not families or families - {PATTERNS, CORPUS}),
+            PATTERNS: (24.0 if not self._named else 200.0 if declared else 14.0) * bool(self._patterns),
+            CORPUS: 4.0 * (CORPUS in kinds),
+        }
+        if EXAMPLES in kinds:
+            shares = shares if families else {PATTERNS: shares[PATTERNS] / 2 * bool(self._named)}
+            shares[EXAMPLES] = 200.0
+        if not any(shares.values()):
+            raise InputError(f"--family {' and '.join(sorted(families))} has no case for these passes and devices")
+        return {source: share for source, share in shares.items() if share}
+
+
+def _edit(choice: Random) -> int:
+    return choice.randrange(ENLARGE + 1, 1 << 31)

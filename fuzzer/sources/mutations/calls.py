@@ -1,0 +1,140 @@
+"""Edits of single calls: their constants, keywords, spelling, operand order and operator."""
+
+import math
+
+from msgspec.structs import replace
+
+from fuzzer.model.case import CONTAINERS, Arg, Case, Const, ListOf, Node, Ref, Slice, to_arg
+from fuzzer.model.operators import is_custom, mutates, name_of, spelling_of
+from fuzzer.model.vocabulary import FLOATS, NON_FINITE
+from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
+
+_NUMBERS = (0, 1, -1, 2, 0.5, -0.5, 0.0, 1.0, 3, 0.1, 1.5, 10.0, 1e-3)
+_INFIX = {"add": "add", "sub": "sub", "mul": "mul", "div": "truediv", "matmul": "matmul", "pow": "pow", "eq": "eq"}
+_RELATIVES = (
+    ("add", "sub"), ("mul", "div"), ("mul", "truediv"), ("amax", "amin"), ("maximum", "minimum"), ("sum", "mean"),
+    ("eq", "ne"), ("gt", "ge"), ("lt", "le"), ("sqrt", "rsqrt"), ("softmax", "log_softmax"), ("view", "reshape"),
+    ("silu", "gelu"), ("sigmoid", "tanh"), ("floor", "ceil"), ("round", "trunc"), ("var", "std"), ("sin", "cos"),
+)  # fmt: skip
+_WORDS = {"rounding_mode": ("floor", "trunc"), "approximate": ("tanh",)}
+# They choose a kernel or a place, or let a call read memory that the case does not describe.
+_FIXED_KEYWORDS = ("pin_memory", "requires_grad", "non_blocking", "storage_offset", "cudnn_enable", "implicit", "copy")
+
+
+def _editable(s: Subject) -> list[Node]:
+    return [node for node in s.case.nodes if not any(word in name_of(node) for word in ("strided", "unsafe", "empty"))]
+
+
+def _is_constant(arg: Arg) -> bool:
+    if isinstance(arg, CONTAINERS):
+        return any(map(_is_constant, arg.items))
+    return isinstance(arg, int | float) or (isinstance(arg, Const) and arg.name in (*FLOATS, *NON_FINITE))
+
+
+def _other(s: Subject, arg: Arg, rank: int) -> Arg:
+    match arg:
+        case bool():
+            return not arg
+        case int():
+            dims = [arg - rank, arg + rank, *range(-rank, rank)] if -rank <= arg < rank else []
+            return s.pick(
+                [arg + 1, arg - 1, 0, -arg, 2 * arg, arg // 2, *dims, *dims] if abs(arg) < 1 << 12 else [1, 3]
+            )
+        case float():
+            near = (arg * 2, arg / 2, -arg, arg * 100, arg / 100, arg * 1.001, arg + 1)
+            return s.near_threshold(1024) if s.chance(0.1) else s.pick(near if s.chance(0.5) else _NUMBERS)
+        case Const(name):
+            return Const(s.pick(s.dtypes)) if name in FLOATS else to_arg(s.pick((-1e4, -1.0, 0.0, math.inf)))
+    assert isinstance(arg, CONTAINERS)
+    items = list(arg.items)
+    if len(items) > 1 and not isinstance(arg, Slice) and s.chance(0.6):
+        first, second = s.choice.sample(range(len(items)), 2)
+        items[first], items[second] = items[second], items[first]
+    elif isinstance(arg, ListOf) and all(type(item) is int for item in items) and s.chance(0.2):
+        items.append(s.choice.randrange(max(rank, 1)))
+    else:
+        position = s.pick([i for i, item in enumerate(items) if _is_constant(item)])
+        items[position] = _other(s, items[position], rank)
+    return replace(arg, items=tuple(items))
+
+
+def _rank_of(s: Subject, node: Node) -> int:
+    known = (s.values.get((ref.name, ref.index)) for ref in (*node.refs(), Ref(node.name)))
+    return next((len(value.layout.shape) for value in known if value), 1)
+
+
+@edit(14)
+def other_constant(s: Subject) -> Case:
+    """A traced pattern ignores every number in it, and a tree often does."""
+    arguments = ((node, dict[int | str, Arg](enumerate(node.args)) | node.kwargs) for node in _editable(s))
+    places = [(node, key, arg) for node, given in arguments for key, arg in given.items() if _is_constant(arg)]
+    node, key, old = s.pick([place for place in places if place[1] not in _FIXED_KEYWORDS])
+    new = _other(s, old, _rank_of(s, node))
+    if s.chance(0.2):  # in every such call, as when q, k and v are all permuted in another way
+        twins = {other.name: place for other, place, arg in places if (other.op, arg) == (node.op, old)}
+    else:
+        twins = {node.name: key}
+    return replace(s.case, nodes=tuple(_with(n, twins[n.name], new) if n.name in twins else n for n in s.case.nodes))
+
+
+def _with(node: Node, key: int | str, arg: Arg) -> Node:
+    if isinstance(key, str):
+        return replace(node, kwargs=node.kwargs | {key: arg})
+    return replace(node, args=(*node.args[:key], arg, *node.args[key + 1 :]))
+
+
+def _as_function(node: Node) -> Node:
+    """Python's operators take no keywords."""
+    names = {infix: name for name, infix in _INFIX.items()}
+    if spelling_of(node.op).namespace != "operator" or name_of(node) not in names:
+        return node
+    return replace(node, op=f"torch.{names[name_of(node)]}")
+
+
+@edit(5)
+def extra_keyword(s: Subject) -> Case:
+    """Any parameter that the call leaves at its default."""
+    nodes = [_as_function(node) for node in _editable(s)[:64] if not is_custom(node)]
+    free = [(node, *parameter) for node in nodes for parameter in s.parameters(name_of(node))]
+    node, key, kind = s.pick([place for place in free if place[1] not in (*_FIXED_KEYWORDS, *place[0].kwargs)])
+    if key in _WORDS:
+        return s.with_node(_with(node, key, s.pick(_WORDS[key])))
+    rank = max(_rank_of(s, node), 1)
+    choices: dict[str, list[Arg]] = {
+        "ScalarType": [Const(dtype) for dtype in s.dtypes],
+        "bool": [True],
+        "number": [*_NUMBERS],
+        "float": [0.5, 0.1, 2.0],
+        "int": [*range(-rank, rank)] if "dim" in key else [0, 1, 2],
+    }
+    return s.with_node(_with(node, key, s.pick(next((some for word, some in choices.items() if word in kind), []))))
+
+
+@edit(1.5)
+def other_spelling(s: Subject) -> Case:
+    node = _as_function(s.pick([node for node in _editable(s) if not (is_custom(node) or mutates(node))]))
+    name = name_of(node)
+    if "dim" in node.kwargs and s.chance(0.2):
+        return s.with_node(replace(node, kwargs={"axis" if k == "dim" else k: arg for k, arg in node.kwargs.items()}))
+    if name in _INFIX and len(node.args) == 2 and s.chance(0.5):
+        by_keyword = replace(node, args=node.args[:1], kwargs={"other": node.args[1], **node.kwargs})
+        return s.with_node(s.pick((by_keyword, replace(node, op=f"operator.{_INFIX[name]}"))))
+    return s.with_node(replace(node, op=f"{s.pick(('torch', 'Tensor', 'F', 'aten'))}.{name}"))
+
+
+@edit(3)
+def operand_order(s: Subject) -> Case:
+    node = s.pick([node for node in _editable(s) if len(node.args) > 1 and not mutates(node)])
+    places = [i for i, arg in enumerate(node.args) if isinstance(arg, Ref) or (type(arg) is float and i < 2)]
+    if len(places) < 2:
+        raise NothingToEdit
+    first, second = s.choice.sample(places, 2)
+    return s.with_node(_with(_with(node, first, node.args[second]), second, node.args[first]))
+
+
+@edit(1)
+def related_operator(s: Subject) -> Case:
+    pairs = [(node, pair) for node in _editable(s) for pair in _RELATIVES if name_of(node) in pair]
+    node, pair = s.pick(pairs)
+    name = name_of(node)
+    return s.with_node(replace(node, op=node.op.replace(f".{name}", f".{pair[pair[0] == name]}", 1)))

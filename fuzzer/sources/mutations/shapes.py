@@ -1,0 +1,110 @@
+"""Edits of sizes and ranks."""
+
+import math
+
+from msgspec.structs import replace
+
+from fuzzer.model import edits, resizing
+from fuzzer.model.case import Arg, Case, Layout, ListOf, Node, TupleOf
+from fuzzer.model.operators import name_of
+from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
+
+MAX_ELEMENTS = 1 << 21
+MAX_SIZE = 1 << 14
+_SIZES = (1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 100, 128, 129, 257)
+
+
+def _sizes(s: Subject) -> list[int]:
+    return sorted({size for spec in s.case.inputs for size in spec.layout.shape} - {0, 1}) or sorted(
+        {size for value in s.values.values() for size in value.layout.shape} - {0, 1}
+    )
+
+
+def _new_size(s: Subject) -> int:
+    return s.near_threshold(MAX_SIZE) or (0 if s.chance(0.03) else s.pick(_SIZES))
+
+
+def _resized(s: Subject, mapping: dict[int, int]) -> Case:
+    closed = resizing.with_derived(s.case, s.values, mapping)
+    if any(math.prod(closed.get(n, n) for n in value.layout.shape) > MAX_ELEMENTS for value in s.values.values()):
+        raise NothingToEdit
+    return resizing.resized(s.case, s.values, mapping)
+
+
+@edit(9)
+def other_size(s: Subject) -> Case:
+    last = [spec.layout.shape[-1] for spec in s.case.inputs if spec.layout.shape[-1:] > (1,)]
+    return _resized(s, {s.pick(last if last and s.chance(0.4) else _sizes(s)): _new_size(s)})
+
+
+@edit(3)
+def equal_sizes(s: Subject) -> Case:
+    """They let a wrong permutation or broadcast run."""
+    sizes = _sizes(s)
+    common = s.pick([size for size in sizes if size <= 8] or [4])
+    return _resized(s, dict.fromkeys(sizes if s.chance(0.6) else [s.pick(sizes)], common))
+
+
+@edit(1.5)
+def more_elements(s: Subject) -> Case:
+    """Takes the number of some input's elements past a threshold."""
+    shape = s.pick(s.case.inputs).layout.shape
+    size, wanted = s.pick([n for n in shape if n > 1]), s.pick([n for n in s.thresholds if n > 64] or [4096, 1 << 14])
+    others = max(math.prod(n for n in shape if n != size), 1)
+    return _resized(s, {size: math.ceil((wanted / others) ** (1 / shape.count(size))) + s.pick((0, 1))})
+
+
+@edit(4)
+def untied_size(s: Subject) -> Case:
+    """Sizes that are equal by chance come apart: at one place from the end of all inputs, or at any places."""
+    old, new, place = s.pick(_sizes(s)), s.near_threshold(1024) or s.pick(_SIZES[:21]), -s.choice.randint(1, 3)
+    at_random = s.chance(0.4)
+
+    def changed(layout: Layout) -> Layout:
+        dims = zip(range(-len(layout.shape), 0), layout.shape, strict=True)
+        shape = (new if size == old and (s.chance(0.5) if at_random else dim == place) else size for dim, size in dims)
+        return edits.reshaped(layout, tuple(shape))
+
+    return edits.with_layouts(s.case, changed)
+
+
+@edit(4)
+def broadcast_operand(s: Subject) -> Case:
+    """One input loses leading dimensions, gets a size of 1, or is made as large as another."""
+    spec = s.pick(s.case.inputs)
+    shape, dim = spec.layout.shape, s.choice.randint(0, max(len(spec.layout.shape) - 1, 0))
+    other = s.pick(s.tensors())
+    full = s.value(other).layout.shape
+    column = (*full[:-1], 1)
+    shapes = [shape[dim + 1 :], (*shape[:dim], 1, *shape[dim + 1 :]), (1, *shape), (*shape, 1), full, column, full[-1:]]
+    return s.with_input(replace(spec, layout=Layout(s.pick(shapes))))
+
+
+@edit(5)
+def other_rank(s: Subject) -> Case:
+    """The inputs of the highest rank gain or lose a leading dimension. The dimensions that calls name may follow."""
+    rank = max((len(spec.layout.shape) for spec in s.case.inputs), default=0)
+    extra = s.pick((2, 3, 1, *_sizes(s)[:2])) if rank < 2 or (rank < 5 and s.chance(0.65)) else None
+    step = 1 if extra else -1
+
+    def layout_changed(layout: Layout) -> Layout:
+        if len(layout.shape) != rank:
+            return layout
+        return Layout((extra, *layout.shape) if extra else layout.shape[1:], None, layout.offset)
+
+    def shifted(arg: Arg) -> Arg:
+        return arg + step if type(arg) is int and 0 <= arg < rank else arg
+
+    def node_changed(node: Node) -> Node:
+        if name_of(node) == "permute" and isinstance(order := node.args[-1], ListOf | TupleOf):
+            dims = tuple(map(shifted, order.items))
+            return replace(
+                node, args=(node.args[0], ListOf((0, *dims) if extra else tuple(d for d in dims if d != -1)))
+            )
+        return node.map(shifted) if name_of(node) in _TAKING_DIMENSIONS else node
+
+    case = edits.with_layouts(s.case, layout_changed)
+    return edits.with_nodes(case, node_changed) if s.chance(0.4) else case
+
+
+_TAKING_DIMENSIONS = ("sum", "mean", "amax", "amin", "var", "softmax", "cat", "transpose", "unsqueeze", "cumsum")

@@ -1,0 +1,91 @@
+"""What an edit works on, and the registry of edits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from fuzzer.model import edits
+from fuzzer.model.case import Case, Input, Node, Ref, to_arg
+from fuzzer.model.operators import name_of
+from fuzzer.model.outcomes import TensorInfo, Values
+from fuzzer.model.vocabulary import FLOATS
+
+T = TypeVar("T")
+
+
+class NothingToEdit(Exception):
+    """The case lacks what this edit changes."""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`thresholds` are numbers from the passes under test. `parameters` gives an operator's optional ones."""
+
+    case: Case
+    values: Values
+    choice: Random
+    dtypes: tuple[str, ...]
+    thresholds: tuple[int, ...]
+    parameters: Callable[[str], Sequence[tuple[str, str]]]
+
+    def pick(self, choices: Sequence[T]) -> T:
+        if not choices:
+            raise NothingToEdit
+        return self.choice.choice(choices)
+
+    def chance(self, probability: float) -> bool:
+        return self.choice.random() < probability
+
+    def near_threshold(self, largest: int) -> int | None:
+        """Half of the time, a number at or beside one that the passes name, or twice that."""
+        known = [threshold for threshold in self.thresholds if threshold <= largest]
+        if not known or self.chance(0.5):
+            return None
+        return self.pick(known) * self.pick((1, 1, 1, 1, 2)) + self.pick((0, 0, 1, 1, -1))
+
+    def value(self, ref: Ref) -> TensorInfo:
+        return self.values[ref.name, ref.index]
+
+    def tensors(self, floating: bool = False) -> list[Ref]:
+        """All but those whose contents are undefined."""
+        undefined = {node.name for node in self.case.nodes if "empty" in name_of(node)}
+        usable = (key for key, value in self.values.items() if value.dtype in FLOATS or not floating)
+        return [Ref(*key) for key in usable if key[0] not in undefined]
+
+    def float_input(self) -> Input:
+        return self.pick([spec for spec in self.case.inputs if spec.dtype in FLOATS])
+
+    def with_input(self, new: Input) -> Case:
+        return edits.with_inputs(self.case, lambda spec: new if spec.name == new.name else spec)
+
+    def with_node(self, new: Node) -> Case:
+        return edits.with_nodes(self.case, lambda node: new if node.name == new.name else node)
+
+    def new_name(self) -> str:
+        return f"m{self.choice.getrandbits(32):x}"
+
+    def call(self, op: str, *args: Any, **kwargs: Any) -> Node:
+        return Node(self.new_name(), op, tuple(map(to_arg, args)), {key: to_arg(arg) for key, arg in kwargs.items()})
+
+    def inserted(self, after: Ref, *nodes: Node, anywhere: bool = False) -> Case:
+        """With `nodes` right behind the definition of `after`, or `anywhere` behind it."""
+        old = self.case.nodes
+        first = next((position + 1 for position, node in enumerate(old) if node.name == after.name), 0)
+        place = self.pick((first, len(old), self.choice.randint(first, len(old)))) if anywhere else first
+        return replace(self.case, nodes=(*old[:place], *nodes, *old[place:]))
+
+
+Edit = Callable[[Subject], Case]
+
+WEIGHTS: dict[Edit, float] = {}
+
+
+def edit(weight: float) -> Callable[[Edit], Edit]:
+    def register(function: Edit) -> Edit:
+        WEIGHTS[function] = weight
+        return function
+
+    return register

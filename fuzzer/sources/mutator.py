@@ -1,0 +1,104 @@
+"""Edits any case, whatever made it. An edit is kept only if eager still runs the case."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from random import Random
+
+from msgspec.structs import replace
+
+from fuzzer.model import edits, files, traits
+from fuzzer.model.case import Case, Data, Fill
+from fuzzer.model.errors import InputError, WorkerLost
+from fuzzer.model.operators import is_custom
+from fuzzer.model.outcomes import Values
+from fuzzer.model.requests import ReadParameters
+from fuzzer.model.vocabulary import FLOATS, is_gpu
+from fuzzer.runner.runner import Runner
+from fuzzer.sources.mutations import calls, context, operands, shapes
+from fuzzer.sources.mutations.subject import WEIGHTS, Edit, NothingToEdit, Subject
+
+KINDS_TRIED, TRIES_PER_KIND = 4, 4
+# In a list of edits, the one that makes a wide or deep graph. Any other number is the seed of an ordinary edit.
+ENLARGE = 0
+
+_MODULES = (calls, context, operands, shapes)  # importing them fills WEIGHTS
+
+
+class Mutator:
+    def __init__(self, runner: Runner, dtypes: tuple[str, ...]) -> None:
+        self._runner, self._dtypes = runner, dtypes
+        self._parameters = functools.cache(self._read_parameters)
+        self._edits = sorted(WEIGHTS, key=lambda edit: edit.__name__)
+
+    def apply(self, case: Case, seeds: Sequence[int], thresholds: tuple[int, ...] = ()) -> Case:
+        """The same seeds make the same edits. A case that eager refuses stays as it is."""
+        if not seeds or not (values := self._values(case)):
+            return case
+        if any(spec.data.fill is Fill.CAPTURED for spec in case.inputs):
+            drawn = with_data_like(case, values)
+            case, values = (drawn, like) if (like := self._values(drawn)) else (case, values)
+        for seed in seeds:
+            choice = Random(seed or f"{case.seed}/{len(case.nodes)}")
+            subject = Subject(case, values, choice, self._dtypes, thresholds, self._parameters)
+            kinds = choice.choices(self._edits, [WEIGHTS[edit] for edit in self._edits], k=KINDS_TRIED)
+            tried = (self._edited(subject, kind) for kind in ([context.many_repeats] if seed == ENLARGE else kinds))
+            case, values = next(filter(None, tried), (case, values))
+        return case
+
+    def made_finite(self, case: Case) -> Case:
+        """A drawn variance or scale is often negative, and then every result is NaN. Smaller inputs are tried first."""
+        values, free = (
+            self._values(case),
+            [spec for spec in case.inputs if spec.dtype in FLOATS and spec.data == Data()],
+        )
+        if _is_finite(case, values):
+            return case
+        for names in [
+            *({spec.name} for spec in sorted(free, key=lambda s: s.layout.extent)[:6]),
+            {s.name for s in free},
+        ]:
+            inputs = tuple(replace(s, data=Data(Fill.POSITIVE)) if s.name in names else s for s in case.inputs)
+            if (values := self._values(positive := replace(case, inputs=inputs))) and _is_finite(positive, values):
+                return positive
+        return case
+
+    def _edited(self, subject: Subject, edit: Edit) -> tuple[Case, Values] | None:
+        for _ in range(TRIES_PER_KIND):
+            with contextlib.suppress(NothingToEdit, InputError):
+                case = files.checked(edits.pruned(edit(subject)))
+                if case != subject.case and case.nodes and (values := self._values(case)):
+                    # A result that is all NaN hides every fault, so only an edit that is meant to may bring one.
+                    spoils = _is_finite(subject.case, subject.values) and not _is_finite(case, values)
+                    if not spoils or traits.has(case, "non-finite data") or subject.chance(0.05):
+                        return case, values
+        return None
+
+    def _values(self, case: Case) -> Values:
+        """An index out of range leaves a GPU unusable, so the CPU is asked first wherever it can run the case."""
+        if is_gpu(case.device) and not _needs_gpu(case) and not self._values(replace(case, device="cpu")):
+            return {}
+        return self._runner.describe(case, thorough=True)
+
+    def _read_parameters(self, name: str) -> Sequence[tuple[str, str]]:
+        with contextlib.suppress(WorkerLost):
+            return self._runner.executor.run(ReadParameters(name))
+        return ()
+
+
+def with_data_like(case: Case, values: Values) -> Case:
+    """With drawn data of about the same range in place of captured data, which fits only one layout."""
+    inputs = (
+        replace(spec, data=values[spec.name, None].data or Data()) if spec.data.fill is Fill.CAPTURED else spec
+        for spec in case.inputs
+    )
+    return replace(case, inputs=tuple(inputs))
+
+
+def _needs_gpu(case: Case) -> bool:
+    return any(map(is_custom, case.nodes)) or any(spec.dtype.startswith("float8") for spec in case.inputs)
+
+
+def _is_finite(case: Case, values: Values) -> bool:
+    results = (values.get((ref.name, ref.index)) for ref in case.outputs)
+    return not any(result and result.data and result.data.poison for result in results)

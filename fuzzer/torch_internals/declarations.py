@@ -1,0 +1,145 @@
+"""What a pass tells of the graphs that it wants, found by following its code and the objects that it holds."""
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch._inductor.pattern_matcher import PatternMatcherPass
+from torch._library.custom_ops import OPDEFS
+from torch._ops import OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from fuzzer.model.passes import CustomPass
+from fuzzer.torch_internals import custom, hooks, operator_table, registrations, registry
+from fuzzer.torch_internals.code_lines import unwrapped
+from fuzzer.torch_internals.recording import Recording
+
+SMALLEST, LARGEST = 3, 1 << 20
+MAX_OBJECTS = 50_000
+_OWNERS = {"aten": torch.ops.aten, "prims": torch.ops.prims, "torch": torch, "F": torch.nn.functional}
+# Where partials, methods, custom operators and Triton's kernels keep their functions.
+_HOLDERS = ("func", "args", "keywords", "__func__", "__self__", "__wrapped__", "_init_fn", "fn")
+
+
+@dataclass
+class Declarations:
+    """`entries` are the pass's patterns, by name. `operators` and `numbers` are those that its code names."""
+
+    entries: dict[str, list[Any]] = field(default_factory=dict)
+    operators: dict[Any, None] = field(default_factory=dict)
+    numbers: set[int] = field(default_factory=set)
+
+    def add_entry(self, name: str, entry: Any) -> None:
+        if all(entry is not known for known in self.entries.setdefault(name, [])):
+            self.entries[name].append(entry)
+
+
+@functools.cache
+def of_torch(name: str) -> Declarations:
+    registry.load_patterns()
+    found, declared = registry.registry(), Declarations()
+    for rewrite, entry, _ in found.entries():
+        if rewrite.name == name:
+            declared.add_entry(rewrite.pattern, entry)
+    roots = [part for entries in declared.entries.values() for entry in entries for part in _functions_of(entry)]
+    roots += [found.functions[name].function] if name in found.functions else [registry.fusions().get(name)]
+    _Walk(declared, {getattr(root, "__module__", "") for root in roots}).follow(roots)
+    return declared
+
+
+@functools.cache
+def of_custom(custom_pass: CustomPass) -> Declarations:
+    function, declared = custom.load(custom_pass), Declarations()
+    _Walk(declared, None).follow([function, *_applied_by(function)])
+    return declared
+
+
+def _applied_by(function: Any) -> Iterable[Any]:
+    """The matchers that a pass applies to a trivial graph. It may build them only then."""
+    with (
+        hooks.recorded(Recording(busy=True)),
+        registrations.matchers_used() as used,
+        operator_table.admitting(),
+        FakeTensorMode(),
+        contextlib.suppress(Exception),  # a pass that raises is a finding of its first case
+    ):
+        graph = make_fx(torch.sin)(torch.empty(4)).graph
+        function(*[graph, True][: 1 + custom.wants_inference(function)])
+    return used
+
+
+def _functions_of(entry: Any) -> list[Any]:
+    return [*(registry.function_of(entry, role) for role in ("search_fn", "replace_fn")), registry.guard_of(entry)]
+
+
+class _Walk:
+    """Follows the code of `modules` or, without them, whatever code is neither torch's nor Python's."""
+
+    def __init__(self, declared: Declarations, modules: set[str] | None) -> None:
+        self._declared, self._modules = declared, modules
+
+    def follow(self, roots: list[Any]) -> None:
+        seen: dict[int, Any] = {}
+        waiting = list(roots)
+        for item in itertools.islice(waiting, MAX_OBJECTS):
+            if id(item) not in seen:
+                seen[id(item)] = item
+                waiting += self._parts(item)
+
+    def _is_followed(self, definition: Any) -> bool:
+        module = str(getattr(definition, "__module__", ""))
+        if self._modules is not None:
+            return module in self._modules
+        return module.partition(".")[0] not in ("torch", "triton", "numpy", "sympy", *sys.stdlib_module_names)
+
+    def _parts(self, item: Any) -> Iterator[Any]:
+        if type(item) is int and SMALLEST <= item <= LARGEST:
+            self._declared.numbers.add(item)
+        elif isinstance(item, OpOverload | OpOverloadPacket):
+            self._note(item)
+            yield OPDEFS.get("::".join(str(item).split(".")[:2]))
+        elif isinstance(item, PatternMatcherPass):
+            for entry in itertools.chain(*item.patterns.values()) if self._modules is None else ():
+                self._declared.add_entry(registry.pattern_name(entry), entry)
+                yield from _functions_of(entry)
+        elif isinstance(item, dict | list | tuple | set | frozenset):
+            members = [*item, *item.values()] if isinstance(item, dict) else item
+            yield from sorted(members, key=str) if isinstance(item, set | frozenset) else members
+        elif inspect.isfunction(item) and self._is_followed(item := unwrapped(item)) and inspect.isfunction(item):
+            for cell in item.__closure__ or ():
+                with contextlib.suppress(ValueError):  # it is empty
+                    yield cell.cell_contents
+            yield from (item.__defaults__, item.__kwdefaults__, *self._named_in(item.__code__, item.__globals__))
+        elif self._is_followed(kind := item if inspect.isclass(item) else type(item)):
+            yield from (dict(getattr(item, "__dict__", {})), kind, *kind.__bases__)
+        elif not isinstance(item, types.ModuleType | type | torch.Tensor):
+            yield from (inspect.getattr_static(item, name, None) and getattr(item, name, None) for name in _HOLDERS)
+
+    def _named_in(self, code: types.CodeType, scope: dict[str, Any]) -> Iterator[Any]:
+        for constant in code.co_consts:
+            yield from self._named_in(constant, scope) if inspect.iscode(constant) else [constant]
+        owner = None
+        for instruction in dis.get_instructions(code):
+            name = instruction.argval
+            if instruction.opname in ("LOAD_ATTR", "LOAD_METHOD") and inspect.ismodule(owner):
+                owner = getattr(owner, name, None)
+            elif instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST"):
+                owner = scope.get(name, _OWNERS.get(name)) if "FAST" not in instruction.opname else _OWNERS.get(name)
+            else:
+                owner = None
+            if inspect.isroutine(owner) and str(getattr(owner, "__module__", "")).startswith("torch"):
+                self._note(owner)
+            yield owner
+
+    def _note(self, operator: Any) -> None:
+        if operator_table.name_of(operator):
+            self._declared.operators[operator] = None

@@ -1,0 +1,82 @@
+"""Makes cases of what a pass declares: its patterns, or the operators that its code names."""
+
+import contextlib
+from collections.abc import Callable
+from random import Random
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+
+from fuzzer.model import edits, files
+from fuzzer.model.case import Case
+from fuzzer.model.passes import CustomPass, Survey
+from fuzzer.model.requests import Instantiate, SurveyPass
+from fuzzer.model.vocabulary import FLOATS, is_gpu
+from fuzzer.torch_internals import custom, declarations, pattern_trees
+from fuzzer.torch_internals.call_recorder import CallRecorder
+from fuzzer.torch_internals.declarations import Declarations
+from fuzzer.torch_internals.pattern_examples import arguments_for
+from fuzzer.torch_internals.program import data_like
+from fuzzer.torch_internals.registrations import registration_of
+from fuzzer.worker.capture.graphs import Converter
+
+TRIES = 25
+_FIRST_FUNCTIONALIZATION = {"enable_auto_functionalized_v2": False}
+
+
+def survey(request: SurveyPass) -> Survey:
+    declared = _declared(request.name, request.custom)
+    patterns = [name for name in declared.entries if _usable(declared, name)]
+    by_operators = not declared.entries and any(map(pattern_trees.is_defined, declared.operators))
+    return Survey((*patterns, *[""] * by_operators), tuple(sorted(declared.numbers)))
+
+
+def instantiate(request: Instantiate) -> Case | None:
+    """On the CPU if that can run it, since a bad guess may leave a GPU unusable."""
+    declared, choice = _declared(request.rewrite.name, request.custom), Random(request.key)
+    entries = _usable(declared, request.rewrite.pattern)
+    dtypes = [getattr(torch, name) for name in request.dtypes]
+    torch.default_generator.manual_seed(request.key)
+    for device in ["cpu"] * TRIES + [request.device] * TRIES * is_gpu(request.device):
+        with contextlib.suppress(Exception), torch.no_grad():
+            case = _recorded(choice.choice(entries or [None]), declared, choice, device, dtypes)
+            return files.checked(replace(case, device=request.device, seed=choice.randrange(10_000)))
+    return None
+
+
+def _declared(name: str, passes: tuple[CustomPass, ...]) -> Declarations:
+    custom.load_all(passes)
+    own = next((custom_pass for custom_pass in passes if custom_pass.name == name), None)
+    return declarations.of_custom(own) if own else declarations.of_torch(name)
+
+
+def _usable(declared: Declarations, pattern: str) -> list[Any]:
+    entries = declared.entries.get(pattern, ())
+    return [entry for entry in entries if registration_of(entry) or pattern_trees.can_grow(entry.pattern)]
+
+
+def _recorded(entry: Any, declared: Declarations, choice: Random, device: str, dtypes: list[torch.dtype]) -> Case:
+    registration, grower = entry and registration_of(entry), pattern_trees.Grower(choice, device, dtypes)
+    if registration:
+        arguments = arguments_for(registration, choice, device, dtypes)
+        return _case_of(lambda: registration.search(*arguments), registration.trains)
+    if entry:
+        return _case_of(lambda: grower.grow(entry.pattern))
+    operators = list(filter(pattern_trees.is_defined, declared.operators))
+    return _case_of(lambda: grower.chain(choice.choices(operators, k=choice.choice((1, 2, 2, 3)))))
+
+
+def _case_of(program: Callable[[], Any], trains: bool = False) -> Case:
+    with CallRecorder() as recorder:
+        results = program()
+    graph = Converter(recorder.module(results), recorder.inputs)
+    inputs = tuple(
+        replace(spec, data=data_like(tensor), requires_grad=trains and spec.dtype in FLOATS)
+        for spec, tensor in zip(graph.inputs(), recorder.inputs, strict=True)
+    )
+    config = _FIRST_FUNCTIONALIZATION if recorder.functionalizes_by_first_version else {}
+    case = edits.pruned(Case(inputs, tuple(graph.nodes), graph.outputs, config=config, training=trains))
+    if not case.nodes:
+        raise ValueError("it computes nothing")
+    return case
