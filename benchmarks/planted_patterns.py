@@ -30,7 +30,9 @@ class Fusion:
         values = [arg.meta["val"] if isinstance(arg, torch.fx.Node) else arg for arg in given]
         tensors, numbers = values[: len(values) - scalars], values[len(values) - scalars :]
         plain = all(isinstance(t, torch.Tensor) for t in tensors) and all(type(n) in (int, float) for n in numbers)
-        return plain and bool(self.guard(*values))
+        # Before 2.16, torch's matcher overlooks keywords that the pattern does not spell.
+        keywords = {key for node in match.nodes for key in node.kwargs} & {"alpha", "dtype", "rounding_mode"}
+        return plain and not keywords and bool(self.guard(*values))
 
 
 class Manager:

@@ -2,15 +2,12 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Mapping
-
-import torch
 
 from oracles.draws import check_draws
 from oracles.envelope import Envelope
 from oracles.numeric import check_numbers
-from oracles.observation import Function, InputMaker, Observation, observe
+from oracles.observation import Function, InputMaker, observe
 from oracles.pieces import Sample
 from oracles.structure import check_aliasing, check_strides, check_types
 from oracles.verdict import Kind, Status, Verdict, failure
@@ -55,9 +52,10 @@ def compare_metered(
     if wrong_type := check_types(expected, actual):
         return wrong_type
     with meter:
-        theirs, ours = (_fresh_runs(function, make_inputs, gradients) for function in (reference, candidate))
         envelope = _envelope_of(reference, make_inputs, gradients, draws_alike)
-        numbers = check_numbers(expected, actual, envelope, functools.partial(check_draws, theirs, ours))
+        numbers = check_numbers(
+            expected, actual, envelope, functools.partial(check_draws, reference, candidate, make_inputs, gradients)
+        )
         if numbers.failed:
             return numbers
         return check_aliasing(expected, actual) or check_strides(expected, actual) or numbers
@@ -67,18 +65,6 @@ def compare_with_float64(function: Function, make_inputs: InputMaker, *, gradien
     """Judge `function`'s own kernels against the same operators in float64, on aligned copies on the CPU."""
     seen = observe(function, make_inputs(), gradients)
     return check_numbers(seen, None, _envelope_of(function, make_inputs, gradients))
-
-
-def _fresh_runs(function: Function, make_inputs: InputMaker, gradients: bool) -> Callable[[], Observation]:
-    """Each with other random numbers, whatever `make_inputs` does to the generators."""
-    seeds = itertools.count(1)
-
-    def run() -> Observation:
-        args = make_inputs()
-        torch.manual_seed(next(seeds))
-        return observe(function, args, gradients)
-
-    return run
 
 
 def _envelope_of(

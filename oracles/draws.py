@@ -4,12 +4,16 @@ Each side runs many times. Of two functions with one distribution, neither gives
 of runs. That holds for any distribution, so nothing has to be known about the operator.
 """
 
-from collections.abc import Callable, Collection
+import functools
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
-from oracles.observation import Observation
+from oracles.observation import Function, InputMaker, Observation, observe
+from oracles.rounding import unit
 from oracles.verdict import PASSED, Status, Verdict
 
 RUNS = 32
@@ -21,13 +25,18 @@ MAX_ELEMENTS = 512
 _STATISTICS = ("mean size", "mean", "deviation", "minimum", "maximum", "share of non-finite values")
 
 
-Run = Callable[[], Observation]
-
-
-def check_draws(reference: Run, candidate: Run, positions: Collection[int]) -> Verdict:
+def check_draws(
+    reference: Function, candidate: Function, make_inputs: InputMaker, gradients: bool, positions: Collection[int]
+) -> Verdict:
     """For the numbers at `positions`: some statistics of each tensor, and its first elements one by one."""
-    numbers = reference().numbers()
-    theirs, ours = ([_measured(run(), positions) for _ in range(RUNS)] for run in (reference, candidate))
+
+    def runs(function: Function, jitter: float = 0.0) -> list[dict[int, Tensor]]:
+        return [
+            _measured(_run(function, make_inputs(), gradients, seed, jitter), positions) for seed in range(1, RUNS + 1)
+        ]
+
+    numbers, theirs, ours = observe(reference, make_inputs(), gradients).numbers(), runs(reference), runs(candidate)
+    jittered = functools.cache(lambda: runs(reference, 2 * max(unit(tensor.dtype) for _, _, tensor in numbers)))
     for position in positions:
         kind, label, _ = numbers[position]
         if len({run[position].shape for run in (*theirs, *ours)}) > 1:
@@ -35,16 +44,35 @@ def check_draws(reference: Run, candidate: Run, positions: Collection[int]) -> V
         want, got = (torch.stack([run[position] for run in side]) for side in (theirs, ours))
         margin = MARGIN * (want.abs().median(0).values + want[:, 0].median())
         margin[len(_STATISTICS) - 1] = 0.0
-        gaps = got[:, None] - want[None]
-        shares = torch.maximum(*((sign * gaps > margin).double().mean((0, 1)) for sign in (1, -1)))
-        if shares[worst := int(shares.argmax())] >= ONE_SIDED:
-            what = _STATISTICS[worst] if worst < len(_STATISTICS) else f"element {worst - len(_STATISTICS)}"
-            detail = (
-                f"{label} has another distribution: over {RUNS} runs its {what} is about "
-                f"{got[:, worst].median():.4g}, and {want[:, worst].median():.4g} in eager"
-            )
-            return Verdict(Status.FAILED, kind, detail, by_draws=True)
+        if _one_sided(got, want, margin) is None:
+            continue
+        # With the same draws, what inputs that are rounded in another way do to the result is no fault.
+        rounding = (torch.stack([run[position] for run in jittered()]) - want).abs().amax(0)
+        if (worst := _one_sided(got, want, margin + 2 * rounding)) is None:
+            return Verdict(Status.INCONCLUSIVE, detail=f"{label} is random, and too ill-conditioned to judge")
+        what = _STATISTICS[worst] if worst < len(_STATISTICS) else f"element {worst - len(_STATISTICS)}"
+        detail = (
+            f"{label} has another distribution: over {RUNS} runs its {what} is about "
+            f"{got[:, worst].median():.4g}, and {want[:, worst].median():.4g} in eager"
+        )
+        return Verdict(Status.FAILED, kind, detail, by_draws=True)
     return PASSED
+
+
+def _run(function: Function, args: Sequence[Any], gradients: bool, seed: int, jitter: float) -> Observation:
+    torch.manual_seed(-seed)
+    for tensor in tree_leaves(list(args)) if jitter else ():
+        if isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.itemsize > 1:
+            stored = tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
+            stored.mul_(torch.empty_like(stored).uniform_(1 - jitter, 1 + jitter))
+    torch.manual_seed(seed)
+    return observe(function, args, gradients)
+
+
+def _one_sided(got: Tensor, want: Tensor, margin: Tensor) -> int | None:
+    gaps = got[:, None] - want[None]
+    shares = torch.maximum(*((sign * gaps > margin).double().mean((0, 1)) for sign in (1, -1)))
+    return int(shares.argmax()) if shares.max() >= ONE_SIDED else None
 
 
 def _measured(seen: Observation, positions: Collection[int]) -> dict[int, Tensor]:

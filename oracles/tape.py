@@ -116,6 +116,8 @@ class Tape(TorchDispatchMode):
         schema = func._schema.arguments
         given = dict(zip((argument.name for argument in schema), placed_args, strict=False)) | placed_kwargs
         written = places_in([given.get(a.name) for a in schema if a.alias_info is not None and a.alias_info.is_write])
+        if "batch_norm" in func.__name__ and given.get("training") and not written:  # its schema does not say so
+            written = places_in([given.get("running_mean"), given.get("running_var")])
         if torch.Tag.inplace_view in func.tags:
             written = []
         for place in written:

@@ -46,6 +46,13 @@ class Aspect(StrEnum):
         return cls(kind.value) if kind.value in set(cls) else others.get(kind, cls.INVALID)
 
 
+class Lapse(StrEnum):
+    """A mistake of a whole pass of traced patterns, whichever of them shows it."""
+
+    CONSTANTS = "matches graphs whose constants, dtypes or keywords are not those of the pattern"
+    STRIDES = "gives a result with other strides than the graph that it replaces"
+
+
 class Event(Struct, frozen=True, omit_defaults=True):
     """`source` is the line that raised, or that made the node at fault, and `excerpt` has the lines around it.
 
@@ -69,6 +76,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     pre_grad: bool = False
     mixes_dtypes: bool = False
     region: tuple[str, ...] = ()
+    lapse: Lapse | None = None
 
     @property
     def function(self) -> str:

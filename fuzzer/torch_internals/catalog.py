@@ -32,7 +32,7 @@ _UNREACHED = {
     "^remove_identity|^fuse_conv_bn|bn_eval_graph_transform$": "it needs a call of a module, which Dynamo inlines",
     "pre_dispatch": "it runs only on exported graphs",
     "profiler": "it needs a profiler's marker in the graph",
-    "^q(conv|linear|cat|maxpool|reshape)|woq_int4|^dequant|_weight_prepack$": "it needs operators from torchao's quantization",
+    "^q(conv|linear|cat|maxpool|reshape)|woq_int4|^dequant|_weight_prepack$": "it needs a quantized model",
     "user_kernel|triton_kernel|auto_functionalized": "it needs a user's operator or Triton kernel",
     "constructors_to|iota_device": "it needs CPU tensors beside a real GPU's",
     "^mark_mixed": "it only marks nodes for binary_folding",

@@ -11,10 +11,12 @@ from torch._inductor import pattern_matcher
 from torch.fx import Node
 
 from fuzzer.model.case import Case
-from fuzzer.model.events import Aspect, Event
+from fuzzer.model.events import Aspect, Event, Lapse
 from fuzzer.torch_internals import code_lines
 from fuzzer.torch_internals.code_lines import Line
 from fuzzer.torch_internals.journal import Change
+from fuzzer.torch_internals.loose_matches import is_loose
+from fuzzer.torch_internals.registrations import registration_of
 from fuzzer.torch_internals.snapshots import recorded_value
 from fuzzer.torch_internals.validation import Difference
 from oracles.differential import describe, root_cause
@@ -30,6 +32,7 @@ def first_at_fault(
     for change in changes:
         if change.error is not None:
             line, what = code_lines.raised_at(root_cause(change.error), in_pass=True) or (None, "")
+            what = what or type(root_cause(change.error)).__name__  # the matcher raised on the pattern's behalf
             return _event(change, case, line, Difference(Aspect.RAISES, describe(change.error)), what)
         if found := differ(change):
             return _event(change, case, _line_of(change, found), found)
@@ -62,22 +65,32 @@ def _event(change: Change, case: Case, line: Line | None, found: Difference | No
     before, after, taken = change.before, change.after, _taken(change)
     line = line or code_lines.definition_of(change.function)
     operands = (recorded_value(n) for node in taken if before for n in before.calls[node].operands)
+    # Such patterns, as those of attention, are all registered in one way and with one guard.
+    is_of_torch = change.rewrite.pattern and change.rewrite.name not in case.extra_passes
+    is_one_of_many = is_of_torch and change.entry and registration_of(change.entry)
     return Event(
         change.rewrite,
         source=line and line.source,
         excerpt=line.excerpt if line else "",
-        pattern=_pattern_text(change.pattern),
+        pattern=_pattern_text(change.entry and change.entry.pattern),
         matched=before.text(taken) if before else "",
         before=before.text() if before else "",
         after=after.text() if after else "",
         difference=found.detail if found else "",
         aspect=found.aspect if found else None,
         raised=raised,
-        shared=line.shared if line else "",
+        shared=change.rewrite.name if is_one_of_many else line.shared if line else "",
+        lapse=_lapse(change, found) if is_one_of_many else None,
         pre_grad=change.pre_grad,
         mixes_dtypes=len({value.dtype for value in operands if isinstance(value, torch.Tensor)}) > 1,
         region=region_of(change, case),
     )
+
+
+def _lapse(change: Change, found: Difference | None) -> Lapse | None:
+    if found is None or found.aspect is Aspect.RAISES:
+        return None
+    return Lapse.STRIDES if found.aspect is Aspect.STRIDE else Lapse.CONSTANTS if is_loose(change) else None
 
 
 def _pattern_text(pattern: Any) -> str:

@@ -97,7 +97,7 @@ def _hook_entry(entry: Any, own: Rewrite) -> None:
 
     def change_of(match: Any, recording: Recording) -> Change:
         rewrite = Rewrite(recording.host, pattern) if recording.host else own
-        return Change(rewrite, match.graph, function, entry.pattern, list(match.nodes))
+        return Change(rewrite, match.graph, function, entry, list(match.nodes), dict(match.kwargs))
 
     @functools.wraps(check)
     def checked(match: Any) -> Any:

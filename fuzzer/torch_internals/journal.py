@@ -25,8 +25,9 @@ class Change:
     rewrite: Rewrite
     graph: Graph
     function: Any
-    pattern: Any = None
+    entry: Any = None  # the registered pattern, if it is one
     matched: Sequence[Node] = ()
+    operands: dict[str, Any] = field(default_factory=dict)  # what the pattern's names stood for
     pre_grad: bool = False
     before: Snapshot | None = None
     after: Snapshot | None = None

@@ -70,6 +70,8 @@ class Cause:
 def cause_of(runner: Runner, failing: Failing) -> Cause:
     """From as many experiments as can be run before the workers are stopped."""
     event = _own_event(failing)
+    if event and event.lapse:
+        return Cause(cause_id(event.rewrite.name, event.lapse.name), event, f"`{event.rewrite.name}` {event.lapse}.")
     try:
         if plainer := disguises.strides_behind(runner, failing) or disguises.values_behind(runner, failing):
             return replace(cause_of(runner, plainer), needs=traits.conditions_of(failing.case))
@@ -112,7 +114,8 @@ def _wrong_result(
         forgot = f"{subject} hands on a view where eager makes a tensor of its own."
         return Cause(cause_id(function, aspect, *named), event, forgot, needs if alias else (), named)
     conditions, specific = _conditions({*needs, *SCALES * both_scales}, aspect, event)
-    if event and event.shared and specific and conditions <= _SHARED_CONDITIONS:
+    has_one_guard = event and event.shared == event.rewrite.name
+    if event and event.shared and specific and (has_one_guard or conditions <= _SHARED_CONDITIONS):
         function = event.shared
     elif event and event.pattern and (aspect is Aspect.STRIDE or conditions & JOIN_EDITS.keys()):
         # These are for a pattern's guard to check, whichever of its helpers or replacements builds the result.

@@ -24,7 +24,9 @@ def fault_of(failure: Failure | None) -> Fault | None:
     """
     if failure is None:
         return None
-    if event := failure.event:
+    if (event := failure.event) and event.lapse:
+        return event.rewrite.name, event.lapse.name
+    if event:
         return *event.rewrite, event.function, event.aspect or "", event.raised
     raised = failure.raised_in
     return (

@@ -104,6 +104,8 @@ def identify(failing: Failing) -> Identity:
     if culprit and (failure.signature or failure.inside):
         # The place where a pass raises, or the process dies, says more than the case that got it there.
         return Identity(failure.kind, culprit.name, culprit.pattern, failure.signature)
+    if culprit and failure.event and failure.event.lapse:
+        return Identity(failure.kind, culprit.name, "", failure.event.lapse.name.lower())
     found = traits.traits_of(case)
     if culprit is None:
         return Identity(failure.kind, None, "", failure.signature, found, telling_operators(case))

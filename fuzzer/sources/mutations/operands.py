@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import edits, traits
 from fuzzer.model.case import Arg, Case, Const, Data, Fill, Input, Layout, Ref, dense_strides
+from fuzzer.model.operators import name_of
 from fuzzer.model.vocabulary import FLOATS, NON_FINITE
 from fuzzer.sources.mutations.subject import Subject, edit
 
@@ -104,7 +105,8 @@ def computed_operand(s: Subject) -> Case:
 @edit(1.5)
 def number_or_tensor(s: Subject) -> Case:
     """A Python number where a small tensor was, or the other way round."""
-    numbers = [(node, i) for node in s.case.nodes for i, arg in enumerate(node.args) if type(arg) is float]
+    arithmetic = [node for node in s.case.nodes if name_of(node) in ("add", "sub", "mul", "div", "truediv", "pow")]
+    numbers = [(node, i) for node in arithmetic for i, arg in enumerate(node.args) if type(arg) is float]
     if numbers and s.chance(0.5):
         node, position = s.pick(numbers)
         new = Input(s.new_name(), Layout(s.pick(((), (1,)))), s.float_input().dtype, Data(Fill.POSITIVE))
