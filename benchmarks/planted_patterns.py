@@ -68,6 +68,11 @@ def per_column(x, *weights):
     return alike(x) and floats(x, *weights) and x.numel() > 0 and all(w.shape == x.shape[-1:] for w in weights)
 
 
+def owns_its_storage(x):
+    """For an operand that is written. Inductor copies it as if it began its storage."""
+    return x.storage_offset() == 0
+
+
 def rows(dtype=torch.float32):
     return torch.empty(4, 16, dtype=dtype)
 
@@ -131,7 +136,11 @@ def functional_residual(x, residual, scale):
 
 def residual_fusion(replacement):
     examples = [rows(), rows(), torch.empty(16)]
-    return Fusion(scaled_residual, replacement, examples, lambda x, r, scale: alike(x, r) and per_column(x, scale))
+
+    def guard(x, residual, scale):
+        return alike(x, residual) and per_column(x, scale) and owns_its_storage(residual)
+
+    return Fusion(scaled_residual, replacement, examples, guard)
 
 
 plant(CORRECT, "residual_fused", residual_fusion(functional_residual))
@@ -317,22 +326,22 @@ plant(FAULTY, "transposes_cancel", Manager(tree_pass(tree_of_transposes(), drop_
 # Managers
 
 
-def conv_then_scale(x, weight, scale):
-    return F.conv2d(x, weight) * scale[:, None, None]
+def conv_then_bias(x, weight, bias):
+    return F.conv2d(x, weight) + bias[:, None, None]
 
 
-def scale_then_conv(x, weight, scale):
-    return F.conv2d(x, weight * scale[:, None, None, None])
+def conv_with_bias(x, weight, bias):
+    return F.conv2d(x, weight, bias)
 
 
 def conv_fusion():
     examples = [torch.empty(2, 3, 6, 6), torch.empty(4, 3, 3, 3), torch.empty(4)]
 
-    def guard(x, weight, scale):
+    def guard(x, weight, bias):
         plain = x.dtype in (torch.float32, torch.float64) and alike(x) and alike(weight) and x.numel()
-        return plain and floats(x, weight, scale) and x.dim() == 4 and scale.shape == weight.shape[:1]
+        return plain and floats(x, weight, bias) and x.dim() == 4 and bias.shape == weight.shape[:1]
 
-    return Fusion(conv_then_scale, scale_then_conv, examples, guard)
+    return Fusion(conv_then_bias, conv_with_bias, examples, guard)
 
 
 plant(CORRECT, "manager_of_three", Manager(conv_fusion(), gate_fusion(silu_mul), residual_fusion(functional_residual)))

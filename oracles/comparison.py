@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from oracles.envelope import SPREAD_FACTOR, THOROUGH, Envelope
-from oracles.pieces import Sample, distance, paired
+from oracles.pieces import Sample, computable, distance, paired
 from oracles.tape import Unjudgeable
 from oracles.verdict import Kind
 
@@ -90,7 +90,11 @@ class Comparison:
 
     def fails_defaults(self) -> bool:
         """Whether torch.testing.assert_close refuses it, against eager or, if eager is on trial, against float64."""
-        pairs = [(self._got, self._exact)] if self._candidate is None else paired(self._candidate, self._eager)
+        pairs = (
+            [(self._got, self._exact)]
+            if self._candidate is None
+            else paired(computable(self._candidate), computable(self._eager))
+        )
         rtol, atol = DEFAULTS.get(self._eager.dtype, (0.0, 0.0))
         return not all(torch.allclose(got, want, rtol, atol, equal_nan=True) for got, want in pairs)
 

@@ -163,12 +163,21 @@ class Envelope:
             deviations[i] = torch.maximum(deviations[i], distance(value, self.exact[i]))
 
 
+@contextlib.contextmanager
+def _without_cudnn() -> Iterator[None]:
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
 def _recorded(tape: Tape, function: Function, make_inputs: InputMaker, gradients: bool) -> tuple[Tape, list[Place]]:
     args = make_inputs()
     try:
-        # The fused attention kernels of a GPU have no float64 form. Dynamo, which eager's torch.cond calls, would
+        # Fused attention and cuDNN's norms have no float64 form. Dynamo, which eager's torch.cond calls, would
         # give up for good on any function that it meets under a tape.
-        with sdpa_kernel(SDPBackend.MATH), torch.compiler.set_stance("force_eager"), tape:
+        with sdpa_kernel(SDPBackend.MATH), _without_cudnn(), torch.compiler.set_stance("force_eager"), tape:
             seen = observe(function, args, gradients)
         return tape, [tape.place(tensor) for _, _, tensor in seen.numbers()]
     except Exception as error:  # it has run before, so it uses what a tape cannot hold, such as a sparse tensor

@@ -8,7 +8,7 @@ from torch import Tensor
 from oracles.comparison import Comparison
 from oracles.envelope import Envelope
 from oracles.observation import Observation
-from oracles.pieces import Sample, paired
+from oracles.pieces import Sample, computable, paired
 from oracles.rounding import unit
 from oracles.tape import DRAWS, Unjudgeable
 from oracles.verdict import PASSED, Kind, Status, Verdict
@@ -92,5 +92,5 @@ def _nearly_equal(want: Tensor, got: Tensor) -> bool:
     rtol = 2 * unit(want.dtype.to_real())
     return all(
         torch.equal(ours, theirs) or (rtol and torch.allclose(theirs, ours, rtol=rtol, atol=0.0, equal_nan=True))
-        for ours, theirs in paired(want, got)
+        for ours, theirs in paired(computable(want), computable(got))
     )

@@ -25,6 +25,11 @@ def paired(first: Tensor, second: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     return zip(pieces(first.detach()), pieces(second.detach()), strict=True)
 
 
+def computable(tensor: Tensor) -> Tensor:
+    """Few kernels take the 8-bit floats."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def distance(a: Tensor, b: Tensor) -> Tensor:
     """|a - b|, which is 0 between equal non-finite values and infinite between unequal ones."""
     same = (a == b) | (a.isnan() & b.isnan())
@@ -46,7 +51,7 @@ class Sample:
             return cls(None, want.numel())
         chosen = [torch.randint(want.numel(), (count,), generator=torch.Generator().manual_seed(0))]
         start, run = 0, want.numel() // count
-        for ours, theirs in paired(want, got) if got is not want else ():
+        for ours, theirs in paired(computable(want), computable(got)) if got is not want else ():
             dtype = torch.promote_types(ours.dtype, torch.float32)
             gaps = distance(ours.to(dtype), theirs.to(dtype)).flatten()
             worst = torch.nn.functional.pad(gaps, (0, -len(gaps) % run)).view(-1, run).argmax(1).cpu()

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from oracles.pieces import PIECE, pieces
+from oracles.pieces import PIECE, computable, pieces
 from oracles.rounding import Rounding, rounding_of, underflow, unit
 from oracles.tape import Place, Step, Tape, Unjudgeable, flatten
+from oracles.wide_forms import WIDE_FORMS
 
 Reader = Callable[[Place], Tensor | None]
 
@@ -125,7 +126,8 @@ class Replay:
         step = self._program.steps[index]
         if index not in self._program.narrow:
             try:
-                return step.op(*args, **kwargs)
+                form = WIDE_FORMS.get(step.name) if self._program.widened else None
+                return (form or step.op)(*args, **kwargs)
             except Exception:
                 if self._noise or not self._program.widened:
                     raise
@@ -168,6 +170,7 @@ class Replay:
 
 def magnitude(tensor: Tensor) -> float:
     """The largest absolute value, or NaN if there is one."""
+    tensor = computable(tensor)
     return float(torch.maximum(tensor.amax(), -tensor.amin())) if tensor.numel() else 0.0
 
 

@@ -90,6 +90,8 @@ def rounding_of(step: Step) -> Rounding:
     # Half-precision kernels compute and accumulate in float32.
     inner = min(coarsest, unit(torch.float32))
     error = max(coarsest, inner * math.sqrt(_terms(name, operands, results)))
+    if name == "_scaled_mm":  # tensor cores sum 8-bit floats with about 14 bits, and cut the rest off
+        return Rounding(max(error, TF32_UNIT), True, strict=False, drift=TF32_UNIT)
     if step.tf32 and coarsest == unit(torch.float32):
         # A kernel may cut its operands short instead of rounding them, so that every term shrinks.
         return Rounding(max(error, TF32_UNIT), True, strict=False, drift=TF32_UNIT)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -110,7 +111,7 @@ class Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(func, torch._ops.HigherOrderOperator):
-            return self._branch_taken(func, args)
+            return self._inner_calls(func, args, kwargs or {})
         kwargs = kwargs or {}
         placed_args, placed_kwargs = self._placed(args), {key: self._placed(value) for key, value in kwargs.items()}
         schema = func._schema.arguments
@@ -144,11 +145,14 @@ class Tape(TorchDispatchMode):
         places = [self.place(drawn), self.place(drawn.clone())]
         self.steps.append(Step(torch.ops.aten.copy_.default, places, {}, places, [None], places[:1], False, None))
 
-    def _branch_taken(self, func: Any, args: Any) -> Any:
-        if func is not torch.ops.higher_order.cond:
+    def _inner_calls(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A higher-order operator is recorded as the calls that it makes. Those of a Triton kernel cannot be seen."""
+        if "kernel" in func.name() or (plain := func.py_kernels.get(DispatchKey.CompositeExplicitAutograd)) is None:
             raise NotImplementedError(f"it calls {func}")
-        condition, if_true, if_false, operands = args
         with self:
+            if func is not torch.ops.higher_order.cond:
+                return plain(*args, **kwargs)
+            condition, if_true, if_false, operands = args
             return (if_true if condition else if_false)(*operands)
 
     def _is_new(self, tensor: Tensor) -> bool:

@@ -106,7 +106,7 @@ def _repeated(s: Subject, count: int) -> Case:
         for ref in case.outputs
         for spec in case.inputs
         if (value := s.values.get((ref.name, ref.index))) and spec.dtype in FLOATS
-        if (value.layout.shape, value.dtype) == (spec.layout.shape, spec.dtype)
+        if (value.layout.shape, value.dtype) == (spec.layout.shape, spec.dtype) and ref.name != spec.name
     ]
     link = s.pick(links) if links and s.chance(0.5) else None
     common = {s.pick(case.inputs).name} if case.inputs and s.chance(0.55) else set()
@@ -117,7 +117,7 @@ def _repeated(s: Subject, count: int) -> Case:
         names = {item.name: item.name + suffix for item in case.definitions() if item.name not in common}
         if link and last:  # tanh keeps a chain's values and errors from growing
             nodes.append(Node(suffix, "torch.tanh", (last,)))
-            outputs.remove(last)
+            outputs = [ref for ref in outputs if ref != last]
             names[link[1]], last = suffix, Ref(names.get(link[0].name, link[0].name), link[0].index)
 
         def renamed(arg: Arg, names: dict[str, str] = names) -> Arg:

@@ -1,0 +1,84 @@
+import pytest
+
+from fuzzer.model import resizing, traits
+from fuzzer.model.case import Const
+from fuzzer.model.vocabulary import FLOATS
+from fuzzer.sources.examples import seeds_of
+from fuzzer.sources.generator import Selection
+from fuzzer.sources.mixer import Mixer
+from fuzzer.sources.mutator import ENLARGE, Mutator
+from tests.cases import call, case_of, relu_of_addmm, tensor
+
+
+def heads(width=12):
+    """Its literals are a product and a half of other sizes."""
+    nodes = [
+        call("v", "Tensor.view", "x", 5, 2, width // 2),
+        call("p", "Tensor.permute", "v", [1, 0, 2]),
+        call("s", "torch.add", "p", "b"),
+        call("y", "torch.softmax", "s", -1),
+    ]
+    return case_of([tensor("x", 5, width), tensor("b", 5, width // 2)], nodes)
+
+
+@pytest.fixture(scope="module")
+def mutants(runner):
+    mutator = Mutator(runner, FLOATS)
+    return [mutator.apply(heads(), [seed, seed + 1000]) for seed in range(1, 400)]
+
+
+def test_eager_accepts_every_mutant(runner, mutants):
+    assert all(runner.describe(case, thorough=True) for case in mutants)
+    assert sum(case != heads() for case in mutants) > 390
+
+
+def test_mutants_have_every_ingredient(mutants):
+    found = {trait for case in mutants for trait in traits.traits_of(case)}
+    assert set(traits.EDITS) - found <= {"tf32", "beta", "rounding_mode", "axis", "empty tensor"}
+    orders = {node.args[1] for case in mutants for node in case.nodes if node.name == "p" and len(node.args) > 1}
+    assert len(orders) > 2
+    assert {len(case.inputs[-1].layout.shape) for case in mutants} >= {0, 1, 2, 3}
+    assert any(isinstance(node.kwargs.get("dtype"), Const) for case in mutants for node in case.nodes)
+    assert any(len(case.outputs) > 1 for case in mutants)
+
+
+def test_the_same_seeds_make_the_same_mutant(runner, mutants):
+    assert Mutator(runner, FLOATS).apply(heads(), [7, 1007]) == mutants[6]
+
+
+@pytest.mark.parametrize("mapping", [{12: 20}, {6: 10}])
+def test_sizes_that_follow_from_others_change_with_them(runner, mapping):
+    assert resizing.resized(heads(), runner.describe(heads()), mapping) == heads(20)
+
+
+def test_one_dtype_stays_that_dtype(runner):
+    mixer = Mixer(runner, Selection(dtypes=("bfloat16",), families=("patterns", "transformer")))
+    found = set().union(*(traits.dtypes_of(mixer.case(0, number).case) for number in range(60)))
+    assert found & set(FLOATS) == {"bfloat16"}
+
+
+def test_an_enlarged_case_has_more_than_64_products_or_as_many_as_a_pass_names(runner):
+    def products(thresholds, seed):
+        case = Mutator(runner, FLOATS).apply(relu_of_addmm(alpha=seed), [seed, ENLARGE], thresholds)
+        return sum("addmm" in node.op for node in case.nodes)
+
+    assert min(products((), seed) for seed in range(1, 5)) > 64
+    assert max(products((300,), seed) for seed in range(1, 5)) >= 299
+
+
+def test_large_cases_have_their_share_and_more_while_a_pass_has_not_fired(runner, monkeypatch):
+    monkeypatch.setattr(Mutator, "apply", lambda self, case, *_: case)
+    mixer = Mixer(runner, Selection(passes=("batch_linear",)))
+    usual, searching = (
+        sum(mixer.case(0, number, None, has_lead).source == "large" for number in range(200, 900))
+        for has_lead in (True, False)
+    )
+    assert 2 < usual < searching / 3
+
+
+def test_a_region_is_cut_from_a_large_example_and_made_small(runner):
+    chain = [call(f"t{i}", "torch.tanh", f"t{i - 1}" if i else "x") for i in range(50)]
+    nodes = [*chain, call("m", "torch.mm", "t49", "w"), call("y", "torch.add", "m", "b"), call("z", "torch.cos", "y")]
+    case = case_of([tensor("x", 300, 200), tensor("w", 200, 400), tensor("b", 400)], nodes)
+    regions = [seed for seed in seeds_of(runner, [case], {"addmm"}) if [n.name for n in seed.nodes] == ["m", "y"]]
+    assert min(max(spec.layout.extent for spec in seed.inputs) for seed in regions) < 400
