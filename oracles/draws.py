@@ -13,8 +13,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from oracles.observation import Function, InputMaker, Observation, observe
+from oracles.replay import is_finite
 from oracles.rounding import unit
-from oracles.verdict import PASSED, Status, Verdict
+from oracles.verdict import PASSED, Kind, Status, Verdict
 
 RUNS = 32
 # By chance, one side is larger in this share of the pairs about once in a billion comparisons.
@@ -42,14 +43,17 @@ def check_draws(
         if len({run[position].shape for run in (*theirs, *ours)}) > 1:
             return Verdict(Status.INCONCLUSIVE, detail=f"the shape of {label} depends on random numbers")
         want, got = (torch.stack([run[position] for run in side]) for side in (theirs, ours))
-        margin = MARGIN * (want.abs().median(0).values + want[:, 0].median())
+        # A gradient is often zero but for the rounding of its neighbours.
+        peers = [i for i in positions if numbers[i][0] is kind is Kind.GRADIENT] or [position]
+        margin = MARGIN * (want.abs().median(0).values + max(theirs[0][i][0] for i in peers))
         margin[len(_STATISTICS) - 1] = 0.0
         if _one_sided(got, want, margin) is None:
             continue
         # With the same draws, what inputs that are rounded in another way do to the result is no fault.
         rounding = (torch.stack([run[position] for run in jittered()]) - want).abs().amax(0)
-        if (worst := _one_sided(got, want, margin + 2 * rounding)) is None:
-            return Verdict(Status.INCONCLUSIVE, detail=f"{label} is random, and too ill-conditioned to judge")
+        finite = all(is_finite(tensor.detach()) for _, _, tensor in numbers)
+        if not finite or (worst := _one_sided(got, want, margin + 2 * rounding)) is None:
+            return Verdict(Status.INCONCLUSIVE, detail=f"{label} is random, and not finite or ill-conditioned")
         what = _STATISTICS[worst] if worst < len(_STATISTICS) else f"element {worst - len(_STATISTICS)}"
         detail = (
             f"{label} has another distribution: over {RUNS} runs its {what} is about "

@@ -21,7 +21,8 @@ class Program:
     def __init__(self, tape: Tape, kept: list[Place], widened: bool) -> None:
         self.tape, self.widened = tape, widened
         self.steps = dict(enumerate(tape.steps))  # those that can be replayed
-        self.roundings = [rounding_of(step) for step in tape.steps]
+        narrowest = max((unit(place.dtype) for step in tape.steps for place in step.made), default=0.0)
+        self.roundings = [rounding_of(step, narrowest) for step in tape.steps]
         self.narrow: set[int] = set()  # steps that have no float64 form
         last_use = {place.storage: i for i, step in self.steps.items() for place in (*step.operands, *step.made)}
         self.expiring: list[list[int]] = [[] for _ in tape.steps]

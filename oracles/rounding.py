@@ -72,7 +72,8 @@ def multiplications(step: Step) -> int:
     return 0
 
 
-def rounding_of(step: Step) -> Rounding:
+def rounding_of(step: Step, narrowest: float) -> Rounding:
+    """`narrowest` is the unit of the program's narrowest dtype, to which a fused kernel may round."""
     name, operands, results = step.name, step.operands, step.made
     coarsest = max((unit(place.dtype) for place in results), default=0.0)
     name = (
@@ -105,7 +106,7 @@ def rounding_of(step: Step) -> Rounding:
         # Fused attention keeps the logarithm of that sum for backward, and it rounds as the largest score does.
         return Rounding(error, True, absolute, strict=False, drift=total, per_row=inner)
     if name == "_softmax_backward_data":  # fused attention subtracts a product that it has rounded in another way
-        return Rounding(error, True, strict=False, per_row=2 * coarsest)
+        return Rounding(error, True, strict=False, per_row=2 * max(coarsest, narrowest))
     return Rounding(error, True, absolute, name in _GATED, name in _STRICT, 2 * inner * (name in _CENTRING))
 
 

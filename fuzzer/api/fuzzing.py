@@ -54,16 +54,16 @@ def fuzz_pass(
     selection = arguments.selection_of(devices, dtypes, families)
     root, summary = Path(tempfile.mkdtemp(prefix="fusefuzz-run-") if out is None else out), None
     try:
-        with (
-            tempfile.TemporaryDirectory(prefix="fusefuzz-examples-") as scripts,
-            harnessed("run", root, workers, selection.devices or None, (custom,)) as harness,
-        ):
+        with contextlib.ExitStack() as stack:
+            scripts = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fusefuzz-examples-")))
+            files = arguments.example_files([examples] if isinstance(examples, str) else examples, scripts)
+            harness = stack.enter_context(harnessed("run", root, workers, selection.devices or None, (custom,)))
             selection = dataclasses.replace(
                 selection,
                 devices=selection.devices or default_devices(harness.runner.catalog, only),
                 custom=(custom.name,),
                 generates_code=only is not Level.PASSES,
-                examples=arguments.example_files([examples] if isinstance(examples, str) else examples, Path(scripts)),
+                examples=files,
             )
             plan = Plan(Search(selection, seed, only), math.inf, cases, max_findings=1)
             summary = run_campaign(harness, plan, time.monotonic(), _Silent())

@@ -65,6 +65,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kinds = {kind.__name__ for kind in type(item).__mro__ if kind.__module__.startswith("torch.")}
         if id(item) in self._names:
             return pkgutil.resolve_name, (self._names[id(item)],)
+        if kinds & {"_Ops", "_OpNamespace"}:  # they look like modules that no process can import
+            return pkgutil.resolve_name, (item.__name__.replace(".", ":", 1),)
         if kinds & {"OpOverload", "OpOverloadPacket", "HigherOrderOperator", "CustomOpDef"}:
             name = (
                 f"higher_order.{item.name()}" if "HigherOrderOperator" in kinds else getattr(item, "_opoverload", item)

@@ -79,5 +79,10 @@ class Event(Struct, frozen=True, omit_defaults=True):
     lapse: Lapse | None = None
 
     @property
+    def has_common_guard(self) -> bool:
+        """Whether it is one of a pass's many traced patterns, which `shared` then names."""
+        return self.shared == self.rewrite.name != ""
+
+    @property
     def function(self) -> str:
         return self.source.function if self.source else ""

@@ -125,7 +125,8 @@ _VIEWS = frozenset({
     "expand_as", "hsplit", "imag", "linalg_diagonal", "mH", "mT", "matrix_H", "moveaxis", "movedim", "narrow",
     "numpy_T", "permute", "real", "select", "slice", "split", "split_with_sizes", "squeeze", "swapaxes", "swapdims",
     "t", "tensor_split", "transpose", "unbind", "unflatten", "unfold", "unsqueeze", "view", "view_as",
-    "view_as_complex", "view_as_real", "vsplit",
+    "view_as_complex", "view_as_real", "vsplit", "view_of", "view_of_dtype", "broadcast_in_dim", "collapse_view",
+    "split_dim",
 })  # fmt: skip
 _VIEWING_ATTRIBUTES = ("T", "H", "data")
 # Views if the operand's strides allow it, and copies otherwise.

@@ -13,8 +13,10 @@ from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
+from fuzzer.model.operators import name_of
 from fuzzer.model.passes import Survey, Target
 from fuzzer.model.requests import Instantiate, SurveyPass
+from fuzzer.model.routes import Route, least_route
 from fuzzer.model.vocabulary import FLOATS, OPTION_GROUPS
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import CORPUS, EXAMPLES, LARGE, PATTERNS, RECIPES, Generator, Genome, Selection
@@ -23,13 +25,18 @@ from oracles import Kind
 
 # One case in so many is wide or deep. It is more while no pass under test has fired, since size may be what it takes.
 LARGE_EVERY, LARGE_EVERY_WITHOUT_LEAD, PATIENCE = 90, 12, 150
-MAX_EDITS, MAX_ENLARGED_NODES, DRAWS = 5, 10, 8
+# A run starts by going through all patterns a few times, unedited, in one case of every so many.
+SWEEPS, SWEEP_EVERY = 3, 4
+# One instance in so many is in float32, in which most patterns are registered.
+PLAIN_EVERY = 4
+MAX_EDITS, MAX_ENLARGED_COST, DRAWS = 5, 7, 8
 _EDIT_COUNTS = {
     RECIPES: (1,),
     PATTERNS: (0, 1, 1, 1, 2, 2, 3),
     CORPUS: (1, 2, 3),
     EXAMPLES: (0, 1, 1, 1, 2, 2, 2, 3, 4),
 }
+_COMPOSITE = ("softmax", "norm", "dropout", "attention", "conv")
 
 
 @dataclass(frozen=True)
@@ -58,6 +65,9 @@ class Mixer:
         self._seeds = {f"{EXAMPLES} {i}": case for i, case in enumerate(examples)}
         self._seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
         self._shares = self._weigh_sources()
+        likeliest = sorted(self._patterns, key=self._patterns.__getitem__)
+        self._sweep = [*{source.split(" ", 2)[2]: source for source in likeliest}.values()][::-1] * SWEEPS
+        self._sweep *= PATTERNS in self._shares and not selection.custom
 
     @property
     def passes_with_patterns(self) -> set[str]:
@@ -66,6 +76,10 @@ class Mixer:
     def case(self, seed: int, index: int, parent: Genome | None = None, has_lead: bool = True) -> Made:
         """Without a lead, no case that reached a pass under test is known yet."""
         choice = Random(f"{seed}/{index}/source")
+        if index % SWEEP_EVERY == 1 and index // SWEEP_EVERY < len(self._sweep):
+            key = _edit(choice) // PLAIN_EVERY * PLAIN_EVERY
+            if made := self._rebuilt(Genome((key,), (), self._sweep[index // SWEEP_EVERY]), index):
+                return made
         every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
         families = self._selection.families
         if families == (LARGE,) or ((not families or LARGE in families) and choice.randrange(every) == 0):
@@ -100,9 +114,12 @@ class Mixer:
         """Repeats of a small case: of one that has passed if there is any, since a large failure is slow to triage."""
         bases = (self._fresh(seed, -(index * DRAWS + draw + 1), choice) for draw in range(DRAWS))
         made = (parent and self._rebuilt(parent, index)) or next(bases)
-        while len(made.case.nodes) > MAX_ENLARGED_NODES and (other := next(bases, None)):
-            made = min(made, other, key=lambda candidate: len(candidate.case.nodes))
-        case = self._mutator.apply(replace(made.case, seed=index % 10_000), [ENLARGE], self._thresholds(made.aims))
+        while _cost(made.case) > MAX_ENLARGED_COST and (other := next(bases, None)):
+            made = min(made, other, key=lambda candidate: _cost(candidate.case))
+        case = made.case
+        for trait in ("training", "dynamic shapes", "later call") if _cost(case) > MAX_ENLARGED_COST else ():
+            case = traits.without(case, trait)
+        case = self._mutator.apply(replace(case, seed=index % 10_000), [ENLARGE], self._thresholds(made.aims))
         return Made(case, made.genome, LARGE, made.aims)
 
     def _rebuilt(self, genome: Genome, index: int) -> Made | None:
@@ -110,10 +127,10 @@ class Mixer:
         if not genome.source:
             drawn = self._generator.replayed(genome, index)
             return self._edited(Made(drawn.case, genome, RECIPES, drawn.aims))
-        source, choice = genome.source.partition(" ")[0], Random(genome.form[0] if genome.form else 0)
+        source, choice = genome.source.partition(" ")[0], Random(key := next(iter(genome.form), 0))
         if genome.source in self._patterns:
             _, device, name, pattern = genome.source.split(" ")
-            case, aims = self._instance(Rewrite(name, pattern), device, choice), frozenset({name})
+            case, aims = self._instance(Rewrite(name, pattern), device, key), frozenset({name})
         else:
             case, aims = self._seeds.get(genome.source), frozenset()
         if case is None:
@@ -129,9 +146,12 @@ class Mixer:
         thresholds = self._thresholds(made.aims) if made.genome.edits else ()
         return Made(self._mutator.apply(made.case, made.genome.edits, thresholds), made.genome, made.source, made.aims)
 
-    def _instance(self, rewrite: Rewrite, device: str, choice: Random) -> Case | None:
+    def _instance(self, rewrite: Rewrite, device: str, key: int) -> Case | None:
         target = self._runner.catalog.targets[rewrite.name]
-        request = Instantiate(rewrite, self._runner.custom, device, self._selection.dtypes, _edit(choice))
+        plain = key % PLAIN_EVERY == 0 and "float32" in self._selection.dtypes
+        request = Instantiate(
+            rewrite, self._runner.custom, device, ("float32",) if plain else self._selection.dtypes, key
+        )
         with contextlib.suppress(WorkerLost):
             if case := self._runner.executor.run(request):
                 config = self._generator.switching_on(target) | case.config
@@ -199,6 +219,12 @@ class Mixer:
         if not any(shares.values()):
             raise InputError(f"--family {' and '.join(sorted(families))} has no case for these passes and devices")
         return {source: share for source, share in shares.items() if share}
+
+
+def _cost(case: Case) -> int:
+    """About how many operators a case is traced into."""
+    composite = sum(any(word in name_of(node) for word in _COMPOSITE) for node in case.nodes)
+    return (len(case.nodes) + 4 * composite) * (1 + 2 * case.training) * (1 + 3 * (least_route(case) is Route.DYNAMO))
 
 
 def _edit(choice: Random) -> int:

@@ -20,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from fuzzer.model.passes import CustomPass
 from fuzzer.torch_internals import custom, hooks, operator_table, registrations, registry
-from fuzzer.torch_internals.code_lines import unwrapped
+from fuzzer.torch_internals.code_lines import is_ours, unwrapped
 from fuzzer.torch_internals.recording import Recording
 
 SMALLEST, LARGEST = 3, 1 << 20
@@ -99,7 +99,9 @@ class _Walk:
         module = str(getattr(definition, "__module__", ""))
         if self._modules is not None:
             return module in self._modules
-        return module.partition(".")[0] not in ("torch", "triton", "numpy", "sympy", *sys.stdlib_module_names)
+        file = getattr(sys.modules.get(module), "__file__", None) or ""
+        foreign = ("torch", "triton", "numpy", "sympy", *sys.stdlib_module_names)
+        return module.partition(".")[0] not in foreign and not is_ours(file)
 
     def _parts(self, item: Any) -> Iterator[Any]:
         if type(item) is int and SMALLEST <= item <= LARGEST:

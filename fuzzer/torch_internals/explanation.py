@@ -88,7 +88,7 @@ def _event(change: Change, case: Case, line: Line | None, found: Difference | No
 
 
 def _lapse(change: Change, found: Difference | None) -> Lapse | None:
-    if found is None or found.aspect is Aspect.RAISES:
+    if found is None:
         return None
     return Lapse.STRIDES if found.aspect is Aspect.STRIDE else Lapse.CONSTANTS if is_loose(change) else None
 

@@ -21,9 +21,9 @@ from fuzzer.triage import disguises, reduction
 from fuzzer.triage.faults import Failing
 from oracles import Kind
 
-STRIDED, SCALES = "strided input", ("alpha", "beta")
+STRIDED, NON_FINITE, SCALES = "strided input", "non-finite data", ("alpha", "beta")
 # What a guard can forget. Other traits, such as half precision, count only where none of these is needed.
-_CONDITIONS = {*traits.NODE_EDITS, traits.MIXED, "non-finite data"}
+_CONDITIONS = {*traits.NODE_EDITS, traits.MIXED, NON_FINITE}
 # A base class can check these for all its subclasses, since they are not about any one operator.
 _SHARED_CONDITIONS = {traits.MIXED, IN_PLACE, STRIDED}
 # After autograd these are only ways to get a certain graph.
@@ -114,8 +114,12 @@ def _wrong_result(
         forgot = f"{subject} hands on a view where eager makes a tensor of its own."
         return Cause(cause_id(function, aspect, *named), event, forgot, needs if alias else (), named)
     conditions, specific = _conditions({*needs, *SCALES * both_scales}, aspect, event)
-    has_one_guard = event and event.shared == event.rewrite.name
-    if event and event.shared and specific and (has_one_guard or conditions <= _SHARED_CONDITIONS):
+    if event and event.has_common_guard:
+        # Its patterns are registered for each dtype and for training, so those only decide which of them fires.
+        conditions = conditions & {NON_FINITE} or conditions & traits.NODE_EDITS.keys()
+        specific = bool(conditions)
+        function = event.shared if specific or aspect in (Aspect.SHAPE, Aspect.INVALID) else function
+    elif event and event.shared and specific and conditions <= _SHARED_CONDITIONS:
         function = event.shared
     elif event and event.pattern and (aspect is Aspect.STRIDE or conditions & JOIN_EDITS.keys()):
         # These are for a pattern's guard to check, whichever of its helpers or replacements builds the result.
@@ -140,7 +144,10 @@ def _stopped_inside(failing: Failing, event: Event | None) -> Cause | None:
     if event and event.aspect is Aspect.RAISES:
         # A missing key is a fact about the graph, which a base class can check.
         keyed_on = event.shared if event.shared and event.raised.startswith("KeyError") else function
-        return Cause(cause_id(keyed_on, event.raised), event, f"No guard keeps `{function}` from {event.raised}.")
+        what = event.raised
+        if event.has_common_guard:
+            keyed_on, what = event.shared, what.partition(" when called by")[0]
+        return Cause(cause_id(keyed_on, what), event, f"No guard keeps `{function}` from {event.raised}.")
     if failure.kind is Kind.TIMEOUT or failure.signature == DIED or (failure.inside and failure.inside == culprit):
         ending = "ends its process" if failure.kind is Kind.CRASH else "does not end"
         ending = f"leaves a graph that fails the check of its {failure.signature}" if failure.graph_check else ending
@@ -156,7 +163,7 @@ def _conditions(needs: set[str], aspect: Aspect, event: Event | None) -> tuple[s
     """What the fault needs as the rewrite sees it, and whether that is specific enough to tell mistakes apart."""
     if aspect is Aspect.STRIDE:  # other traits only decide whether anything notices
         return needs & {STRIDED}, STRIDED in needs
-    if event and event.mixes_dtypes and aspect is Aspect.DTYPE:
+    if event and aspect is Aspect.DTYPE and (event.mixes_dtypes or event.pattern):  # whichever dtypes it is about
         needs = needs | {traits.MIXED}
     joins = [trait for trait in JOIN_EDITS if trait in needs]  # the second may only be how the first is reached
     if direct := needs & _CONDITIONS | set(joins[:1]):

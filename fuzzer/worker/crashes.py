@@ -74,6 +74,11 @@ def is_gpu_fault(error: BaseException) -> bool:
     return bool(_GPU_FAULT.search(str(root_cause(error))))
 
 
+def is_refusal_on_gpu(error: BaseException) -> bool:
+    """How a kernel refuses an index that is out of range."""
+    return "device-side assert" in str(root_cause(error))
+
+
 def wanted_a_real_gpu(error: BaseException) -> bool:
     return bool(_NO_GPU.search(str(root_cause(error))))
 

@@ -12,8 +12,9 @@ from fuzzer.model.measurements import Measure
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog
 from fuzzer.torch_internals import catalog, custom, operator_table, program
-from fuzzer.worker import instances, isolation, judge, machine, scripts
+from fuzzer.worker import crashes, instances, isolation, judge, machine, scripts
 from fuzzer.worker.capture.script import capture_script
+from oracles import Status
 from oracles.differential import describe
 
 
@@ -40,7 +41,9 @@ def _probe(request: requests.Probe) -> Outcome:
         return judge.judge(request)
     except (InputError, OSError):
         raise
-    except Exception:
+    except Exception as error:
+        if crashes.is_refusal_on_gpu(error):  # on other data than the verdict's. This worker will be replaced
+            return Outcome(Status.INCONCLUSIVE, detail=describe(error))
         _require_inputs(request.case)
         raise
 

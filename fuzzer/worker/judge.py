@@ -51,7 +51,8 @@ def judge(probe: Probe) -> Outcome:
                     verdict, variant = found, other
                     break
         failure = _failure_of(verdict, probe, recording)
-        if failure and (probe.validates or failure.inside):
+        gpu_is_lost = verdict.error is not None and crashes.is_gpu_fault(verdict.error)
+        if failure and (probe.validates or failure.inside) and not gpu_is_lost:
             deadline = began + VALIDATION_SHARE * probe.seconds
             event = explaining.event_at_fault(probe, variant or case, call, failure, compiled, recording, deadline)
             failure = dataclasses.replace(failure, event=event)
@@ -140,6 +141,8 @@ def _judge_eager(case: Case, eager: Function, verdict: Verdict, oracle_time: Ora
     if not (misaligned or is_gpu(case.device)):
         return None
     if verdict.error is not None:
+        if crashes.is_refusal_on_gpu(verdict.error):
+            return None
         if crashes.is_gpu_fault(verdict.error) or (misaligned and _runs_aligned(case, eager)):
             return Failure(Kind.CRASH, f"eager raises {describe(verdict.error)}", Origin.EAGER, origin=Origin.EAGER)
         return None

@@ -115,11 +115,16 @@ def test_a_pass_is_found_by_its_file_and_name(given_pass, name):
 
 
 @pytest.mark.parametrize(
+    ("given_pass", "name"),
+    [(lambda graph: None, "anonymous"), (Scaled(3), "Scaled"), (functools.partial(idle), "idle")],
+)
+def test_a_pass_without_a_name_is_rebuilt_in_the_workers(runner, given_pass, name):
+    assert name in type(runner).open(runner.executor, (located(given_pass, None),)).catalog.targets
+
+
+@pytest.mark.parametrize(
     ("given_pass", "options", "cause"),
     [
-        (lambda graph: None, {}, "top level"),
-        (Scaled(3), {}, "top level"),
-        (functools.partial(idle), {}, "top level"),
         (3, {}, "not 3"),
         (idle, {"stage": "late"}, "unknown stage"),
         (idle, {"level": "kernels"}, "unknown level"),

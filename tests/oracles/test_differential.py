@@ -112,7 +112,6 @@ def test_what_both_sides_refuse_is_invalid():
     [
         (lambda x: (x + 1e9) - 1e9, lambda x: x + 0, torch.float32),
         (lambda x: (x * 6e4) / 6e4, lambda x: x + 0, torch.float16),
-        (F.dropout, F.dropout, torch.float32),
     ],
 )
 def test_what_cannot_be_judged_is_inconclusive(reference, candidate, dtype):

@@ -94,7 +94,7 @@ def test_an_operator_without_a_float64_form_runs_in_its_own_dtype(then):
     assert compare(reference, lambda *args: then(fused(*args) + 0.01), maker(*AFFINE)).kind is Kind.VALUES
 
 
-@pytest.mark.parametrize("other", [F.dropout, lambda x: torch.fft.fft(x).abs(), lambda x: x.view(torch.int32) + 1])
+@pytest.mark.parametrize("other", [lambda x: torch.fft.fft(x).abs(), lambda x: x.view(torch.int32) + 1])
 def test_what_has_no_reference_does_not_hide_a_fault_beside_it(other):
     assert compare(lambda x: (other(x), x + 1), lambda x: (other(x), x + 2), maker((64,))).kind is Kind.VALUES
     assert compare(lambda x: other(x) + 1, lambda x: other(x) + 2, maker((64,))).status is Status.INCONCLUSIVE

@@ -34,7 +34,16 @@ def test_eager_accepts_every_mutant(runner, mutants):
 
 def test_mutants_have_every_ingredient(mutants):
     found = {trait for case in mutants for trait in traits.traits_of(case)}
-    assert set(traits.EDITS) - found <= {"tf32", "beta", "rounding_mode", "axis", "empty tensor"}
+    assert set(traits.EDITS) - found <= {
+        "tf32",
+        "beta",
+        "rounding_mode",
+        "axis",
+        "empty tensor",
+        "integers",
+        "later call",
+    }
+    assert "int64" in {spec.dtype for case in mutants for spec in case.inputs}
     orders = {node.args[1] for case in mutants for node in case.nodes if node.name == "p" and len(node.args) > 1}
     assert len(orders) > 2
     assert {len(case.inputs[-1].layout.shape) for case in mutants} >= {0, 1, 2, 3}

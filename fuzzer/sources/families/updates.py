@@ -16,7 +16,7 @@ def _same_values(b: Builder, x: Any, rows: int, columns: int) -> Any:
     ways = (
         lambda: x.clone(), lambda: x[0:], lambda: x[:, :columns], lambda: x.view(rows, columns), lambda: x.repeat(1, 1),
         lambda: F.pad(x, (0, 0)), lambda: torch.cat([x]), lambda: x**1, lambda: x.to(Const(b.dtype), copy=True),
-        lambda: x * 1, lambda: x + 0, lambda: x.t().t(), lambda: x.flatten().view(rows, columns), lambda: x.detach(),
+        lambda: x * 1, lambda: x + 0, lambda: x.t().t(), lambda: x.flatten().view(rows, columns),
         lambda: torch.slice_scatter(x.sin(), x, 0, 0, rows), lambda: x.t().contiguous().t(),
     )  # fmt: skip
     return b.form.pick(ways)()

@@ -94,7 +94,7 @@ def _as_function(node: Node) -> Node:
 @edit(5)
 def extra_keyword(s: Subject) -> Case:
     """Any parameter that the call leaves at its default."""
-    nodes = [_as_function(node) for node in _editable(s)[:64] if not is_custom(node)]
+    nodes = [node for node in map(_as_function, _editable(s)[:64]) if not node.op.startswith(("operator.", "ops."))]
     free = [(node, *parameter) for node in nodes for parameter in s.parameters(name_of(node))]
     node, key, kind = s.pick([place for place in free if place[1] not in (*_FIXED_KEYWORDS, *place[0].kwargs)])
     if key in _WORDS:
@@ -118,7 +118,8 @@ def other_spelling(s: Subject) -> Case:
         return s.with_node(replace(node, kwargs={"axis" if k == "dim" else k: arg for k, arg in node.kwargs.items()}))
     if name in _INFIX and len(node.args) == 2 and s.chance(0.5):
         by_keyword = replace(node, args=node.args[:1], kwargs={"other": node.args[1], **node.kwargs})
-        return s.with_node(s.pick((by_keyword, replace(node, op=f"operator.{_INFIX[name]}"))))
+        infix = [replace(node, op=f"operator.{_INFIX[name]}")] * (not node.kwargs)
+        return s.with_node(s.pick((by_keyword, *infix)))
     return s.with_node(replace(node, op=f"{s.pick(('torch', 'Tensor', 'F', 'aten'))}.{name}"))
 
 
