@@ -68,6 +68,15 @@ def test_the_worked_example_fails_with_a_minimized_repro(example):
     assert Path(message.splitlines()[1].removesuffix(":")).read_text() in message
 
 
+def test_the_gated_mlp_pass_is_caught_with_no_example(tmp_path):
+    (block,) = re.findall(r"```python\n(# gated.py.*?)```", (ROOT / "docs" / "custom-passes.md").read_text(), re.DOTALL)
+    (tmp_path / "gated.py").write_text(block)
+    with pytest.raises(AssertionError, match="fuse fails on cpu"):
+        fuzzer.fuzz_pass(f"{tmp_path}/gated.py:fuse", devices="cpu", level="passes", workers=1, out=tmp_path / "out")
+    (issue,) = tmp_path.glob("out/findings/*/issue.md")
+    assert re.search("`fused` .* does not allow for an input that is not contiguous", issue.read_text())
+
+
 def test_the_example_of_the_oracles(example):
     example.test_two_forms_of_silu()
 
