@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
     print(f"{sum(map(bool, fired.values()))} of {len(fired)} default rewrites fired in {summary.cases.run} cases")
     seconds = sum(source.seconds for source in summary.sources.values())
     for name, source in summary.sources.items():
-        print(f"{name}: {source.cases} cases, {source.no_verdict} without a verdict, {source.seconds / seconds:.0%} of the search")
+        print(f"{name}: {source.cases} cases, {source.no_verdict} with no verdict, {source.seconds / seconds:.0%}")
     print(f"default config: {sum(source.default_seconds for source in summary.sources.values()) / seconds:.0%}")
 
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fuzzer.api.drawn import cases, check_case
     from fuzzer.api.fuzzing import fuzz_pass
+    from fuzzer.api.validating import validating
     from fuzzer.model.errors import InputError
     from fuzzer.torch_internals.addmm_activation import AddmmActivation
 
 __version__ = "0.1.0"
-__all__ = ["AddmmActivation", "InputError", "cases", "check_case", "fuzz_pass"]
+__all__ = ["AddmmActivation", "InputError", "cases", "check_case", "fuzz_pass", "validating"]
 
 _HOMES = {
     "AddmmActivation": "torch_internals.addmm_activation",
@@ -18,6 +19,7 @@ _HOMES = {
     "cases": "api.drawn",
     "check_case": "api.drawn",
     "fuzz_pass": "api.fuzzing",
+    "validating": "api.validating",
 }
 
 

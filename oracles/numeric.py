@@ -50,7 +50,8 @@ def check_numbers(
         ]
         verdict = _judge(comparisons)
         unknown = samples.keys() & envelope.unknown.keys()
-        if judge_draws and not verdict.failed and (drawn := [i for i in unknown if DRAWS in envelope.unknown[i]]):
+        drawn = [i for i in unknown if DRAWS in envelope.unknown[i] and envelope.effort.widened]  # 64 runs are dear
+        if judge_draws and drawn and not verdict.failed:
             by_draws = judge_draws(sorted(drawn))
             verdict, unknown = verdict if by_draws is PASSED else by_draws, unknown.difference(drawn)
         if not verdict.failed and unknown:

@@ -3,14 +3,12 @@
 import dataclasses
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from fuzzer.api import pickled
-from fuzzer.model import modules
+from fuzzer.model import modules, pickled
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.routes import Level
@@ -59,18 +57,8 @@ def located(given: PassLike, stage: str | None) -> CustomPass:
     if home is None and _is_as_new(given):
         home = _home_of(type(given))
     if home is None:
-        return _rebuilt(given, Stage(stage or Stage.POST_GRAD_PRE))
+        return pickled.as_custom_pass(given, Stage(stage or Stage.POST_GRAD_PRE))
     return CustomPass.from_file(*home, Stage(stage or Stage.POST_GRAD_PRE))
-
-
-def _rebuilt(given: Any, stage: Stage) -> CustomPass:
-    """A pass that has no name in any file gets a file of its own, which is never written but into a finding."""
-    code = getattr(given, "func", given)
-    name = re.sub(r"\W", "", getattr(code, "__name__", type(code).__name__)).replace("lambda", "anonymous")
-    home = pickled.home_of(given)
-    path = (modules.home_of(home) if home else Path.cwd()) / f"rebuilt_{name}.py"
-    origin = CustomPass.from_file(home, name, stage) if home else None
-    return CustomPass(name, stage, str(path), pickled.rebuilding(name, given, home), name, origin=origin)
 
 
 def example_files(examples: Iterable[Example], folder: Path) -> tuple[str, ...]:

@@ -47,7 +47,7 @@ def check_case(
     if compiles:
         require_kernels(case.device)
     custom = () if custom_pass is None else (arguments.located(custom_pass, stage),)
-    runner = _runner(custom)
+    runner = shared_runner(custom)
     runner.catalog.require_device(case.device)
     if compiles:
         runner.require_compiler(case.device)
@@ -75,14 +75,14 @@ def _drawn(draw: st.DrawFn, generator: Generator) -> Case:
 
 
 def _generator(selection: Selection) -> Generator:
-    catalog = _runner(()).catalog
+    catalog = shared_runner(()).catalog
     for device in selection.devices:
         catalog.require_device(device)
     return Generator(catalog, selection)
 
 
 @functools.cache
-def _runner(custom: tuple[CustomPass, ...]) -> Runner:
+def shared_runner(custom: tuple[CustomPass, ...]) -> Runner:
     return Runner.open(_pool(), custom)
 
 

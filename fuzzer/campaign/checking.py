@@ -1,22 +1,30 @@
 """Gives each of a user's files a verdict. A file has passed only if all that it asked for was judged, and agreed."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from fuzzer.campaign import given
 from fuzzer.campaign.investigation import Investigator
+from fuzzer.campaign.judging import judge_given
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError, Stopped
+from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.summary import FileResult, FileVerdict, Summary, visit_of
 from fuzzer.triage.reduction import Effort
+from fuzzer.triage.workarounds import workaround
 from oracles import Status
 
 
 class Watcher(Protocol):
     def said(self, line: str) -> None: ...
+
+    def doing(self, step: str) -> None: ...
 
     def shrunk(self, case: Case) -> None: ...
 
@@ -28,11 +36,12 @@ class Submitted:
     name: str
     case: Case | None = None
     refusal: str = ""
+    arguments: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, name: str) -> "Submitted":
+    def read(cls, name: str, arguments: Sequence[str] = ()) -> "Submitted":
         try:
-            return cls(name, given.read(Path(name)))
+            return cls(name, given.read(Path(name)), arguments=tuple(arguments))
         except InputError as error:
             return cls(name, refusal=str(error))
 
@@ -41,10 +50,16 @@ class Checker:
     """Fills in `summary` as it goes. `refusals` are those of its warnings that are the user's to fix."""
 
     def __init__(
-        self, investigator: Investigator, device: str | None, extra: Sequence[str], seconds: float, watcher: Watcher
+        self,
+        investigator: Investigator,
+        device: str | None,
+        extra: Sequence[str],
+        seconds: float,
+        watcher: Watcher,
+        compiles: bool = True,
     ) -> None:
         self._investigator, self._runner, self._watcher = investigator, investigator.runner, watcher
-        self._device, self._extra = device, extra
+        self._device, self._extra, self._compiles = device, extra, compiles
         self._effort = Effort(investigator.runner.executor.width, seconds, keeps_kind=True, on_progress=watcher.shrunk)
         self._tested: dict[str, bool] = {}  # each custom pass, and whether it fired in a case that got a verdict
         self.summary = Summary(torch=investigator.runner.catalog.torch)
@@ -59,7 +74,12 @@ class Checker:
                 if file.refusal:
                     self._refuse(result, file.refusal)
                 else:
-                    self._check(file, result)
+                    self._watcher.doing(f"reading {result.file}")
+                    path, runner = Path(file.name), self._runner
+                    self._check(
+                        given.collect(runner, path, file.case, self._device, self._extra, arguments=file.arguments),
+                        result,
+                    )
             except InputError as error:
                 self._refuse(result, f"{result.file}: {error}")
             except Stopped:
@@ -67,8 +87,12 @@ class Checker:
         for name in (name for name, fired in self._tested.items() if not fired):
             self.summary.lacks_verdict(f"{name} never fired in a case that was judged, so this says nothing about it")
 
-    def _check(self, file: Submitted, result: FileResult) -> None:
-        found = given.collect(self._runner, Path(file.name), file.case, self._device, self._extra)
+    def check_captured(self, name: str, found: given.Given) -> FileVerdict:
+        self.summary.files.append(result := FileResult(name, FileVerdict.INCONCLUSIVE))
+        self._check(found, result)
+        return result.verdict
+
+    def _check(self, found: given.Given, result: FileResult) -> None:
         self._investigator.use(found.runner)  # two scripts may each have a pass of the same name
         for refusal in found.refusals:
             self._refuse(result, f"{result.file}: {refusal}")
@@ -76,20 +100,36 @@ class Checker:
             self._doubt(result, omission)
         whole, several = not (found.refusals or found.omissions), len(found.cases) > 1
         labels = [f"{result.file}{f' #{i + 1}' * several}" for i in range(len(found.cases))]
-        outcomes = [self._judge(label, case, result, whole) for label, case in zip(labels, found.cases, strict=True)]
+        places = found.places or (dict[str, str](),) * len(labels)
+        outcomes = [self._judge(*each, result, whole) for each in zip(labels, found.cases, places, strict=True)]
+        result.not_judged += found.notes
+        self.summary.warnings += [_as_text(f"{result.file}: {note}") for note in result.not_judged]
+        if found.differences and result.verdict is not FileVerdict.FAILED:
+            result.verdict = FileVerdict.FAILED
+            self.summary.warnings += [
+                f"{result.file}: {d}; no part that a case can hold does" for d in found.differences
+            ]
         if outcomes and all(outcome.status is Status.INVALID for outcome in outcomes):
             raise InputError(f"eager and torch.compile both refuse it: {outcomes[0].detail}")
         for label, outcome in zip(labels, outcomes, strict=True):
             if outcome.status in (Status.INVALID, Status.INCONCLUSIVE):
                 self.summary.lacks_verdict(_as_text(f"{label} is {outcome.status}: {outcome.detail}"))
-        if whole and all(outcome.status is Status.PASSED for outcome in outcomes):
+        if not outcomes and any("not judged" in note for note in found.notes):
+            self._doubt(result, "no part of it could be judged")
+        elif whole and not found.differences and all(outcome.status is Status.PASSED for outcome in outcomes):
             result.verdict = FileVerdict.PASSED
-        if several or not whole:
+        if len(outcomes) != 1 or found.differences or not whole:
             self._watcher.said(f"{result.file}: {result.verdict}")
 
-    def _judge(self, label: str, case: Case, result: FileResult, whole: bool) -> Outcome:
+    def _judge(self, label: str, case: Case, places: dict[str, str], result: FileResult, whole: bool) -> Outcome:
         runner = self._investigator.runner
-        failing = given.judge_given(runner, case, self._investigator.policy.shrinks)
+        self._watcher.doing(f"compiling and judging {label}, which has {len(case.nodes)} operators")
+        judged = judge_given(runner, case, self._investigator.policy.shrinks, self._compiles)
+        failing, result.not_judged = judged.result, [*result.not_judged, *(f"not judged: {n}" for n in judged.notes)]
+        result.fired, result.validated = (
+            judged.fired + Counter(result.fired),
+            judged.validated + Counter(result.validated),
+        )
         outcome, fired = failing.outcome, {rewrite.name for rewrite in failing.outcome.fired}
         under_test = [name for name, target in runner.catalog.targets.items() if target.counts]
         self.summary.count(visit_of(case, outcome, failing.route, runner.catalog, under_test))
@@ -98,14 +138,32 @@ class Checker:
             tested = outcome.status is Status.FAILED or (outcome.status is Status.PASSED and name in fired)
             self._tested[name] = self._tested.get(name, False) or tested
         self._watcher.said(f"{label}: {_account(outcome, case.device, whole)}")
+        if judged.fired and outcome.status is Status.PASSED:
+            counts = ", ".join(f"{name} {judged.validated[name]} of {count}" for name, count in judged.fired.items())
+            self._watcher.said(f"  rewrites validated: {counts}")
         if outcome.failure:
             result.verdict = FileVerdict.FAILED
             self.summary.cases.untriaged += 1
             name = self._investigator.investigate(failing, self._effort)
             self.summary.cases.untriaged -= 1
-            self._investigator.count(name, case)
+            finding = self._investigator.count(name, case)
             result.findings = list(dict.fromkeys((*result.findings, name)))
+            if places and not finding.in_program:
+                self._advise(finding, case, places, outcome)
         return outcome
+
+    def _advise(self, finding: Finding, case: Case, places: dict[str, str], outcome: Outcome) -> None:
+        event = outcome.failure and outcome.failure.event
+        taken = (
+            name for rewrite, names in outcome.regions if rewrite.name == finding.pass_name for name in sorted(names)
+        )
+        lines = [places[name] for name in (event.region if event else None) or taken if places.get(name)]
+        findings = self._investigator.findings
+        findings[finding.id] = finding = replace(finding, in_program=_as_text(lines[-1]) if lines else "")
+        self._watcher.doing("looking for a setting that avoids the fault")
+        findings[finding.id] = replace(
+            finding, workaround=workaround(self._investigator.runner, case, finding.pass_name)
+        )
 
     def _refuse(self, result: FileResult, message: str) -> None:
         if result.verdict is not FileVerdict.FAILED:

@@ -15,16 +15,10 @@ from fuzzer.model import entries, files, storage
 from fuzzer.model.case import FORMAT, Case
 from fuzzer.model.errors import InputError, WorkerLost, unknown
 from fuzzer.model.findings import Novelty
-from fuzzer.model.outcomes import Outcome
-from fuzzer.model.requests import COMPILE_SECONDS, EXPORTED, CaptureScript
-from fuzzer.model.routes import Route, screening_route
+from fuzzer.model.requests import COMPILE_SECONDS, EXPORTED, Captured, CaptureScript
 from fuzzer.model.vocabulary import OPTION_GROUPS, runs_kernels
 from fuzzer.runner.environment import script_environment
 from fuzzer.runner.runner import Runner
-from fuzzer.triage.faults import Failing
-from oracles import Kind
-
-SLOW_TO_COMPILE_NODES = 150
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,9 @@ class Given:
     runner: Runner
     refusals: tuple[str, ...] = ()
     omissions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    differences: tuple[str, ...] = ()
+    places: tuple[dict[str, str], ...] = ()
 
 
 def read(path: Path) -> Case | None:
@@ -60,12 +57,18 @@ def read(path: Path) -> Case | None:
 
 
 def collect(
-    runner: Runner, path: Path, case: Case | None, device: str | None, extra: Sequence[str], compiles: bool = True
+    runner: Runner,
+    path: Path,
+    case: Case | None,
+    device: str | None,
+    extra: Sequence[str],
+    compiles: bool = True,
+    arguments: Sequence[str] = (),
 ) -> Given:
     """What there is to judge in a file, on `device` and with the `extra` passes. Raises InputError to refuse it."""
     if case is not None:
         _check_passes(runner, case)
-    found = _captured(runner, path) if case is None else Given((case,), runner)
+    found = _captured(runner, path, arguments) if case is None else Given((case,), runner)
     cases = tuple(
         replace(each, device=device or each.device, extra_passes=tuple(dict.fromkeys((*each.extra_passes, *extra))))
         for each in found.cases
@@ -76,14 +79,18 @@ def collect(
     return dataclasses.replace(found, cases=cases)
 
 
-def _captured(runner: Runner, path: Path) -> Given:
+def _captured(runner: Runner, path: Path, arguments: Sequence[str]) -> Given:
     try:
-        captured = runner.executor.run(CaptureScript(path.resolve()), fresh=True)
+        captured = runner.executor.run(CaptureScript(path.resolve(), tuple(arguments)), fresh=True)
     except WorkerLost as lost:
         raise InputError(f"the script could not be followed to its end: {lost.reason}") from None
-    if not captured.cases and not captured.refusals:
-        why = f"{captured.ending} before" if captured.ending else "it ended without"
-        raise InputError(f"the script compiled nothing: {why} calling a function compiled with Inductor")
+    if not (captured.cases or captured.refusals or captured.notes or captured.differences):
+        why = captured.ending or "it ended without calling a function compiled with Inductor"
+        raise InputError(f"the script compiled nothing: {why}")
+    return of_captured(runner, captured)
+
+
+def of_captured(runner: Runner, captured: Captured) -> Given:
     own, omissions = {custom.name: custom for custom in captured.custom}, list(captured.omissions)
     if captured.ending:
         omissions.append(f"{captured.ending}, so what it would have compiled after that was not judged")
@@ -94,7 +101,15 @@ def _captured(runner: Runner, path: Path) -> Given:
     ]
     custom = (*own.values(), *(other for other in runner.custom if other.name not in own))
     runner = dataclasses.replace(runner, custom=custom, catalog=runner.catalog.with_extra(captured.custom))
-    return Given(captured.cases, runner, captured.refusals, tuple(omissions))
+    return Given(
+        captured.cases,
+        runner,
+        captured.refusals,
+        tuple(omissions),
+        captured.notes,
+        captured.differences,
+        captured.places,
+    )
 
 
 def _check_passes(runner: Runner, case: Case) -> None:
@@ -104,33 +119,6 @@ def _check_passes(runner: Runner, case: Case) -> None:
             raise InputError(f"{unknown('pass', name, runner.catalog.targets)} (torch {runner.catalog.torch})")
     for key in case.config.keys() - runner.catalog.settings:
         raise InputError(f"{unknown('config', key, runner.catalog.settings)} (torch {runner.catalog.torch})")
-
-
-def judge_given(runner: Runner, case: Case, to_shrink: bool) -> Failing:
-    """With plain torch.compile where the device is real. Custom passes have their graphs checked as well."""
-    passes_route = Route.DYNAMO
-    # Compiling a large case could take minutes, and what it shrinks to is confirmed in any case.
-    if to_shrink and len(case.nodes) > SLOW_TO_COMPILE_NODES and (screened := _screened(runner, case)):
-        return screened
-    if not runs_kernels(case.device):
-        return Failing(case, runner.probe(case, passes_route), passes_route)
-    outcome = runner.probe(case, Route.COMPILE)
-    # A pass can leave a graph on which the compiler hangs later. Each further try of that would take minutes.
-    stuck_later = outcome.failure and outcome.failure.kind is Kind.TIMEOUT and not outcome.failure.inside
-    if stuck_later and (screened := _screened(runner, case)):
-        return screened
-    if not outcome.failure and case.extra_passes:
-        checked: Outcome = runner.probe(case, passes_route)
-        if checked.failure and checked.failure.graph_check:
-            return Failing(case, checked, passes_route)
-    return Failing(case, outcome, Route.COMPILE)
-
-
-def _screened(runner: Runner, case: Case) -> Failing | None:
-    """The failure at the passes level, if there is one and a pass fired."""
-    route = screening_route(case, runner.catalog)
-    outcome = runner.probe(case, route)
-    return Failing(case, outcome, route) if outcome.failure and outcome.fired else None
 
 
 def run_repro(script: Path, python: str = sys.executable) -> str:

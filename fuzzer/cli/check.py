@@ -29,9 +29,11 @@ Pythons = Annotated[
 
 
 def check(
+    context: typer.Context,
     files: Annotated[
-        list[str], typer.Argument(metavar="FILE...", help="Case files, or scripts. A script is executed.")
-    ],
+        list[str] | None,
+        typer.Argument(metavar="FILE... [-- ARGUMENTS]", help="Case files, or scripts, which are run with ARGUMENTS."),
+    ] = None,
     device: shared.Device = None,
     out: shared.Out = None,
     workers: shared.Workers = None,
@@ -43,11 +45,26 @@ def check(
 ) -> None:
     """Judge cases or scripts with plain torch.compile, and name the pass at fault."""
     folders = shared.corpus_folders(no_corpus, corpus)
-    _examine("check", files, device, out, workers, custom_pass, python, folders, IDENTIFY_SECONDS, strict)
+    _examine(
+        "check",
+        _submitted(context, files),
+        device,
+        out,
+        workers,
+        custom_pass,
+        python,
+        folders,
+        IDENTIFY_SECONDS,
+        strict,
+    )
 
 
 def minimize(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A case file, or a script. A script is executed.")],
+    context: typer.Context,
+    file: Annotated[
+        str | None,
+        typer.Argument(metavar="FILE [-- ARGUMENTS]", help="A case file, or a script, which is run with ARGUMENTS."),
+    ] = None,
     device: shared.Device = None,
     out: shared.Out = None,
     workers: shared.Workers = None,
@@ -60,12 +77,24 @@ def minimize(
 ) -> None:
     """Shrink a failing case or script to a short repro that names the pass."""
     folders = shared.corpus_folders(no_corpus, corpus)
-    _examine("minimize", [file], device, out, workers, custom_pass, python, folders, shared.seconds(time_limit), strict)
+    if len(files := _submitted(context, None if file is None else [file])) > 1:
+        context.fail("minimize takes one FILE.")
+    _examine("minimize", files, device, out, workers, custom_pass, python, folders, shared.seconds(time_limit), strict)
+
+
+def _submitted(context: typer.Context, names: list[str] | None) -> list[Submitted]:
+    """With no file before it, `--` only ends the options."""
+    names, arguments = (names, context.obj or ()) if names else (context.obj, ())
+    if not names:
+        context.fail("Missing argument 'FILE'.")
+    if arguments and not any(name.endswith(".py") for name in names):
+        names, arguments = [*names, *arguments], ()
+    return [Submitted.read(name, arguments) for name in names]
 
 
 def _examine(
     command: str,
-    names: Sequence[str],
+    files: Sequence[Submitted],
     device: str | None,
     out: Path | None,
     workers: int | None,
@@ -76,7 +105,6 @@ def _examine(
     strict: bool,
 ) -> None:
     custom, device = shared.custom_passes(custom_pass), None if device is None else device_name(device)
-    files = [Submitted.read(name) for name in names]
     if out is None and all(file.refusal for file in files):
         raise InputError("\nerror: ".join(display.one_line(file.refusal) for file in files))
     # Repro scripts run in their own folder, so a relative path must be settled first.
@@ -107,7 +135,7 @@ def _examine(
         if problems:
             display.errors.print(f"error: {problems}")
         raise typer.Exit(1)
-    if problems or not summary.cases.run:
+    if problems or not (summary.cases.run or any(result.not_judged for result in summary.files)):
         raise InputError(problems or "interrupted before any case was judged")
     raise typer.Exit(shared.NO_VERDICT if strict and summary.no_verdict else 0)
 
@@ -122,6 +150,8 @@ def _print_findings(summary: Summary, root: Path, with_script: bool) -> None:
         config = "the default config" if finding.default_config else "a config that is not the default"
         display.console.print(f"{finding.id}: {finding.kind}; {where}; under {config}; {display.standing(finding)}")
         display.print_cause([finding], root)
+        for line in finding.advice:
+            display.console.print(f"  {line}")
         for version, result in finding.versions.items():
             display.console.print(f"  torch {version}: {result}")
         if with_script:

@@ -88,6 +88,9 @@ class CheckView:
     def said(self, line: str) -> None:
         console.print(one_line(line))
 
+    def doing(self, step: str) -> None:
+        self._status.show(lambda: one_line(step))
+
     def shrunk(self, case: Case) -> None:
         self._status.show(lambda: f"shrinking: {len(case.nodes)} operators, {len(case.inputs)} inputs")
 

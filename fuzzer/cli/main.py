@@ -43,7 +43,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # how CI cancels a job
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        app(prog_name="fusefuzz")
+        own, passed_on = _split(sys.argv[1:])
+        app(own, prog_name="fusefuzz", obj=passed_on)
     except InputError as error:
         _leave(f"error: {error}", BAD_INPUT)
     except Stopped:
@@ -54,6 +55,13 @@ def main() -> None:
         _leave(f"error: {error.filename or 'writing results'}: {error.strerror or error}{advice}", BAD_INPUT)
     except Exception:
         _leave(f"{traceback.format_exc()}\nThis is a fault in fusefuzz, not in your input.", OWN_FAULT)
+
+
+def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """What follows `--` is for the script that `check` or `minimize` runs."""
+    if words[:1] in (["check"], ["minimize"]) and "--" in words:
+        return words[: words.index("--")], words[words.index("--") + 1 :]
+    return words, []
 
 
 def _leave(message: str, status: int) -> None:

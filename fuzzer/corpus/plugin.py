@@ -1,4 +1,4 @@
-"""The pytest plugin that makes each corpus entry a test.
+"""The pytest plugin that makes each corpus entry a test, and can judge what any other test compiles.
 
 pytest loads it for everyone who has fusefuzz installed, so it imports the rest only once it has met an entry.
 It must also load in any pytest that they have, so its annotations are never evaluated.
@@ -36,7 +36,26 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="FILE.py:NAME[@STAGE]",
         help="A pass of your own that entries name. Repeatable.",
     )
+    group.addoption("--fusefuzz-validate", action="store_true", help="Judge whatever each test compiles.")
+    group.addoption("--fusefuzz-save", metavar="DIR", help="The same, and write each graph there, for --example.")
     parser.addini("fusefuzz_custom_passes", "As --fusefuzz-custom-pass, relative to the root folder.", "linelist")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
+    save, run = item.config.getoption("fusefuzz_save"), item.runtest
+    if not (save or item.config.getoption("fusefuzz_validate")):
+        yield
+        return
+    import fuzzer
+
+    def validated() -> None:
+        with fuzzer.validating(save=save):
+            run()
+
+    vars(item)["runtest"] = validated
+    yield
+    del vars(item)["runtest"]
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import force_setattr, replace
@@ -100,6 +101,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     source: Source | None = None
     forgot: str = ""
     obstacle: str = ""
+    in_program: str = ""
+    workaround: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         """A finding that was stored without a cause is its own."""
@@ -111,6 +114,14 @@ class Finding(Struct, frozen=True, kw_only=True):
         dtypes = dtypes_of(case) | set(filter(None, [case.autocast]))
         return replace(
             self, seen_on=tuple(sorted({*self.seen_on, device})), dtypes=tuple(sorted({*self.dtypes, *dtypes}))
+        )
+
+    @property
+    def advice(self) -> list[str]:
+        """For the user whose program it was found in."""
+        lines = [f"in your program: {self.in_program}"] * bool(self.in_program)
+        return lines + [f"your program passes with torch.compile(..., options={self.workaround})"] * bool(
+            self.workaround
         )
 
     @property

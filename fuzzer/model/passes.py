@@ -153,6 +153,7 @@ class Target:
     thresholds: tuple[int, ...] = ()
     patterns: tuple[str, ...] = ()
     unreached: str = ""
+    off_switches: tuple[str, ...] = ()  # settings that are on by default, and without which it may not run
     source: Source | None = None
 
     @property

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from fuzzer.model.case import Case
+from fuzzer.model.case import Case, Ref
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog, CustomPass, Survey
@@ -80,6 +80,7 @@ class Describe(Request[Values]):
     custom: tuple[CustomPass, ...] = ()
     or_as_traced: bool = False
     thorough: bool = False
+    captures: frozenset[Ref] = frozenset()
 
     @property
     def seconds(self) -> float:
@@ -170,7 +171,9 @@ class CountBranches(Request[dict[str, tuple[int, int]]]):
 class Captured:
     """`refusals` say why a graph is not among `cases`. `ending` says how the script ended, if not normally.
 
-    `omissions` say what else the cases lack of what the script did: settings, patterns or calls.
+    `omissions` say what else the cases lack of what the script did: settings, patterns or calls. `notes` name
+    what was cut out of them, and `differences` how a graph with such a part went wrong when it was compiled whole.
+    `places` has, by the names of nodes, where each case's calls stand in the user's program.
     """
 
     cases: tuple[Case, ...]
@@ -178,6 +181,9 @@ class Captured:
     refusals: tuple[str, ...]
     ending: str | None
     omissions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    differences: tuple[str, ...] = ()
+    places: tuple[dict[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -185,6 +191,7 @@ class CaptureScript(Request[Captured]):
     """For a fresh worker. The script's graphs run in eager, so it gets past any fault of the compiler."""
 
     path: Path
+    arguments: tuple[str, ...] = ()
 
     @property
     def seconds(self) -> float:

@@ -68,11 +68,14 @@ class FileVerdict(StrEnum):
 
 
 class FileResult(Struct):
-    """What `check` or `minimize` made of one FILE. `findings` are ids."""
+    """What `check` or `minimize` made of one FILE. `findings` are ids. Rewrites are counted by pass."""
 
     file: str
     verdict: FileVerdict
     findings: list[str] = []
+    fired: dict[str, int] = {}
+    validated: dict[str, int] = {}
+    not_judged: list[str] = []
 
 
 class Summary(Struct, kw_only=True):

@@ -4,7 +4,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from fuzzer.model.case import Case
+from fuzzer.model.case import Case, Ref
 from fuzzer.model.errors import InputError, Stopped, WorkerLost, unknown
 from fuzzer.model.events import Rewrite
 from fuzzer.model.operators import is_custom
@@ -55,9 +55,11 @@ class Runner:
             )
             return Outcome(Status.FAILED, failure, (inside,) if inside else (), detail=lost.reason, lost=True)
 
-    def describe(self, case: Case, or_as_traced: bool = False, thorough: bool = False) -> Values:
+    def describe(
+        self, case: Case, or_as_traced: bool = False, thorough: bool = False, captures: frozenset[Ref] = frozenset()
+    ) -> Values:
         try:
-            return self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough))
+            return self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough, captures))
         except WorkerLost:
             return {}
 

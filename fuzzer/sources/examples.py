@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec.structs import replace
 
 from fuzzer.model import edits, resizing
-from fuzzer.model.case import Case
+from fuzzer.model.case import Case, Node
 from fuzzer.model.operators import name_of
 from fuzzer.model.outcomes import Values
 from fuzzer.model.routes import Route, least_route
@@ -35,6 +35,17 @@ def seeds_of(runner: Runner, cases: Sequence[Case], under_test: Collection[str])
     return list(seeds.values())
 
 
+def spanned(case: Case, names: Collection[str]) -> list[Node]:
+    """The named nodes, and those on the way from one to another, which leave no trace if they change nothing."""
+    after, before = set(names), set(names)
+    for node in case.nodes:
+        after |= {node.name} if any(ref.name in after for ref in node.refs()) else set()
+    for node in reversed(case.nodes):
+        before |= {ref.name for ref in node.refs()} if node.name in before else set()
+    between = after & before
+    return [node for node in case.nodes if node.name in (between if len(between) <= MAX_REGION_NODES else names)]
+
+
 def _outline(case: Case) -> object:
     return tuple(map(name_of, case.nodes)), tuple((len(s.layout.shape), s.dtype) for s in case.inputs), case.training
 
@@ -45,9 +56,8 @@ def _regions(runner: Runner, case: Case, under_test: Collection[str]) -> Iterato
     sizes = {node.name for node in case.nodes if name_of(node) in ("size", "shape")}
     for rewrite, names in sorted(outcome.regions, key=lambda region: region[0].name not in under_test):
         if names and (rewrite.name in under_test or len(names) <= WINDOW_NODES):
-            inside = [node for node in case.nodes if node.name in names]
-            first, last = (case.nodes.index(inside[end]) for end in (0, -1))
-            between = {node.name for node in case.nodes[first : last + 1]} if last - first < MAX_REGION_NODES else set()
+            inside = spanned(case, names)
+            between = {node.name for node in inside}
             users = {node.name for node in case.nodes if any(ref.name in names for ref in node.refs())}
             yield {*names, *between, *sizes}
             yield {*names, *between, *sizes, *users, *(ref.name for node in inside for ref in node.refs())}

@@ -61,7 +61,9 @@ def read_catalog() -> Catalog:
     found = {target.name: target for target in _found_targets()}
     aimed_at = (*_optional_targets(), *_default_targets(), *_configured_targets())
     targets = {
-        t.name: dataclasses.replace(t, source=own.source, patterns=own.patterns, is_pattern=own.is_pattern)
+        t.name: dataclasses.replace(
+            t, source=own.source, patterns=own.patterns, is_pattern=own.is_pattern, off_switches=own.off_switches
+        )
         for t in aimed_at
         for own in [found.get(t.name, t)]
     }
@@ -84,6 +86,8 @@ def _found_targets() -> Iterator[Target]:
     def target(name: str, early: bool, function: Any, guard: Any = None, **fields: Any) -> Target:
         line = definition_of(function)
         unreached = next((reason for names, reason in _UNREACHED.items() if re.search(names, name)), "")
+        gates = fields.get("switch", {})
+        fields |= {"switch": switches.to_set(gates), "off_switches": switches.to_unset(gates, guard, function)}
         fields |= {"unreached": unreached, "prefers_gpu": switches.asks_for_a_gpu(function, guard)}
         return Target(name, early, source=line.source if line else None, **fields)
 

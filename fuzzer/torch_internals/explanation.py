@@ -45,7 +45,7 @@ def event_of(change: Change, case: Case) -> Event:
 
 def region_of(change: Change, case: Case) -> tuple[str, ...]:
     """The nodes of the case from which those come that the change took."""
-    taken = (*_taken(change), *change.matched, *change.replaced)
+    taken = (*_taken(change), *change.matched, *change.replaced, *change.made)
     positions = {int(n) for node in taken for n in _STATEMENT.findall(node.meta.get("stack_trace") or "")}
     return tuple(node.name for position, node in enumerate(case.nodes) if position in positions)
 

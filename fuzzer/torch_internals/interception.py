@@ -11,19 +11,22 @@ from unittest import mock
 import torch
 from torch._functorch import config as functorch_config
 from torch._inductor import compile_fx, config, pattern_matcher
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from fuzzer.model.passes import Stage
 
 # Gives what to call in a graph's place. It is also given Inductor's settings that differ from the defaults, and the
 # names of whatever else the script has changed about compilation.
-OnGraph = Callable[[GraphModule, dict[str, Any], list[str]], Callable[..., Any]]
+# Its last argument gives the graph as Inductor really compiles it.
+Compile = Callable[[], Callable[..., Any]]
+OnGraph = Callable[[GraphModule, Sequence[Any], dict[str, Any], list[str], Compile], Callable[..., Any]]
 HOOKS = {stage.hook: stage for stage in Stage} | {"joint_custom_pre_pass": Stage.JOINT}
 
 
 @contextlib.contextmanager
 def intercepting(on_graph: OnGraph) -> Iterator[None]:
-    defaults, other_defaults = copy.deepcopy((_settings(config), _other_settings()))
+    defaults, other_defaults = copy.deepcopy((_defaults(config), _other_settings()))
+    original = compile_fx.compile_fx
 
     def backend(
         module: GraphModule,
@@ -31,9 +34,14 @@ def intercepting(on_graph: OnGraph) -> Iterator[None]:
         inner_compile: Any = None,
         config_patches: Any = None,
         decompositions: Any = None,
-        *_: Any,
-        **__: Any,
+        *more: Any,
+        **keywords: Any,
     ) -> Any:
+        def compiled() -> Any:
+            own = [inner_compile or compile_fx.compile_fx_inner, config_patches, decompositions]
+            with mock.patch.object(compile_fx, "compile_fx", original):  # it calls itself
+                return original(module, examples, *own, *more, **keywords)
+
         with config.patch(config_patches or {}):
             changed = _changes(_settings(config), defaults)
         others = list(_changes(_other_settings(), other_defaults))
@@ -41,10 +49,22 @@ def intercepting(on_graph: OnGraph) -> Iterator[None]:
         others += [f"its own {name}" for name, value in given.items() if value is not None]
         if any(matcher is own for own in _matchers_of_torch() for matcher in extended):
             others.append("the patterns that it added to torch's own passes")
-        return torch.compiler.disable(on_graph(module, changed, others))
+        return torch.compiler.disable(on_graph(_copied(module), examples, changed, others, compiled))
 
     with mock.patch.object(compile_fx, "compile_fx", backend), _noting_registrations() as extended:
         yield
+
+
+def _copied(module: GraphModule) -> GraphModule:
+    """Passes edit the graph in place."""
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    return GraphModule(module, graph)
+
+
+def _defaults(module: Any) -> dict[str, Any]:
+    """The caller may have changed a setting before the block began."""
+    return {key: module._config[key].default for key in _settings(module)}
 
 
 def _settings(module: Any) -> dict[str, Any]:

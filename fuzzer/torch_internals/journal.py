@@ -99,7 +99,8 @@ class Journal:
 
     def _interrupt(self, graph: Graph) -> Snapshot | None:
         now, gap = Snapshot.of(graph), self._open
-        if gap and gap.graph is graph and gap.before and now and gap.before.calls != now.calls:
+        unseen = gap and not (gap.before and now) and len(self._stages) > 1 and (gap.made or gap.replaced)
+        if gap and gap.graph is graph and (unseen or (gap.before and now and gap.before.calls != now.calls)):
             gap.after = now
             self.changes.append(gap)
             self._on_unhooked(gap)

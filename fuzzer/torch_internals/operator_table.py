@@ -43,7 +43,7 @@ _NAMESPACES = {
 @functools.cache
 def _table() -> dict[str, Callable[..., Any] | None]:
     schemas = [schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith("aten::")]
-    schemas = [schema for schema in schemas if any("Tensor" in str(result.type) for result in schema.returns)]
+    schemas = [schema for schema in schemas if _gives_tensors(schema)]
     computing = {schema.name[6:] for schema in schemas} - _FORBIDDEN
     table: dict[str, Any] = {f"operator.{name}": getattr(operator, name) for name in _PYTHON}
     for name, value in vars(F).items():
@@ -68,8 +68,13 @@ def _table() -> dict[str, Callable[..., Any] | None]:
     return table
 
 
+def _gives_tensors(schema: Any) -> bool:
+    """Optimizers update lists of tensors with operators that return nothing."""
+    return any("Tensor" in str(result.type) for result in schema.returns) or schema.name.startswith("aten::_foreach_")
+
+
 def _only_computes(schema: Any) -> bool:
-    return not schema.is_mutable and "token" not in schema.name and any("Tensor" in str(r.type) for r in schema.returns)
+    return not schema.is_mutable and "token" not in schema.name and _gives_tensors(schema)
 
 
 @contextlib.contextmanager

@@ -1,10 +1,11 @@
 """A case as things that torch can run: its function and its inputs."""
 
 import contextlib
+import ctypes
 import linecache
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
@@ -82,10 +83,13 @@ def precision_of(case: Case) -> Iterator[None]:
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
-def describe_values(case: Case, or_as_traced: bool = False, thorough: bool = False) -> Values:
+def describe_values(
+    case: Case, or_as_traced: bool = False, thorough: bool = False, captures: Collection[Ref] = ()
+) -> Values:
     """Empty if eager refuses the case. `or_as_traced` then gives what the compiler takes the values to be.
 
     If `thorough`, backward and the later calls have to run too, and each value comes with a recipe for its like.
+    Those in `captures` come with their very data, from their first element on.
     """
     everything = replace(case, outputs=tuple(Ref(item.name) for item in case.definitions()))
     try:
@@ -107,6 +111,9 @@ def describe_values(case: Case, or_as_traced: bool = False, thorough: bool = Fal
             if isinstance(item, torch.Tensor):
                 on_cpu = is_gpu(case.device) and not item.is_cuda
                 data = data_like(item) if thorough else None
+                if Ref(ref.name, index) in captures:
+                    start = int(item.storage_offset())
+                    data = captured_data(item, max(layout_of(item).extent - start, 0), start)
                 values[ref.name, index] = TensorInfo(
                     layout_of(item), str(item.dtype)[6:], item.requires_grad, on_cpu, data
                 )
@@ -126,6 +133,15 @@ def data_like(tensor: torch.Tensor) -> Data:
         return Data(Fill.POSITIVE)
     size = max(high, -low)
     return Data() if 0.1 < size < 10 or not size else Data(value=10.0 ** round(math.log10(size / 3)))
+
+
+def captured_data(tensor: torch.Tensor, size: int, start: int = 0) -> Data:
+    """The storage's bytes. `poison` only carries a NaN over to the recipe that may replace them."""
+    flat = tensor.detach().as_strided((size,), (1,), start).cpu().contiguous()
+    poison = None
+    if flat.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        poison = next((str(value) for value in flat[~flat.isfinite()][:1].tolist()), None)
+    return Data(Fill.CAPTURED, poison=poison, captured=ctypes.string_at(flat.data_ptr(), flat.nbytes) if size else b"")
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

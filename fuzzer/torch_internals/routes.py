@@ -37,6 +37,7 @@ from fuzzer.torch_internals import custom, fake_cuda, hooks
 from fuzzer.torch_internals.fx_graph import build_module
 from fuzzer.torch_internals.program import WHOLE_GRAPH
 from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.snapshots import as_lowered
 
 Function = Callable[..., Any]
 PYTHON_RECURSION_LIMIT = 1000
@@ -158,10 +159,15 @@ def _through_pre_grad(case: Case, fakes: bool, args: Sequence[Tensor]) -> Functi
     return _runner(case, module)
 
 
+class _Interpreter(fx.Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return as_lowered(target)(*args, **kwargs)
+
+
 def _runner(case: Case, module: fx.GraphModule) -> Function:
     if case.device == FAKE_CUDA and not fake_cuda.calls_addmm_activation(case):
         fake_cuda.use_cuda_semantics(module.graph)
-    interpreter = fx.Interpreter(module)
+    interpreter = _Interpreter(module)
     interpreter.extra_traceback = False
 
     def run(*args: Any) -> Any:

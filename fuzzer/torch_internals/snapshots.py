@@ -52,6 +52,14 @@ def position_of(placeholder: Node) -> int | None:
     return int(numbered[2]) - bool(numbered[1]) if numbered else None
 
 
+def as_lowered(function: Any) -> Any:
+    """Lowering takes an update of a list of tensors to return that list, and passes rely on it."""
+    name = getattr(getattr(function, "overloadpacket", None), "__name__", "")
+    if not (name.startswith("_foreach_") and name.endswith("_")):
+        return function
+    return lambda tensors, *args, **kwargs: (function(tensors, *args, **kwargs), tensors)[1]
+
+
 class NodeRaised(Exception):
     """Its cause is what the node raised."""
 
@@ -145,7 +153,7 @@ class Snapshot:
                 return lambda owner, *args, **kwargs: getattr(owner, call.target)(*args, **kwargs)
             case "output":
                 return lambda results: results
-        return call.target
+        return as_lowered(call.target)
 
 
 def _attribute(graph: Graph, node: Node) -> Any:

@@ -18,7 +18,10 @@ _DEMAND = re.compile(
 
 
 def around_names(tree: ast.AST) -> dict[str, Switch]:
-    """For each name in a function, what the `if` statements ask for that stand around its least guarded use."""
+    """For each name in a function, what the `if` statements ask for that stand around its least guarded use.
+
+    That includes the settings that are on already, outermost first.
+    """
     found: dict[str, Switch] = {}
 
     def visit(node: ast.AST, switch: Switch) -> None:
@@ -57,8 +60,22 @@ def _asked_by(test: ast.expr) -> Switch:
         case ast.BoolOp(values=terms):
             return min(map(_asked_by, terms), key=len)
         case ast.Attribute() | ast.Compare(ops=[ast.NotEq()]):
-            return {key: True for key in _SETTING.findall(ast.unparse(test)) if _is_off(key)}
+            return {key: True for key in _SETTING.findall(ast.unparse(test)) if _is_off(key) or _is_on(key)}
     return {}
+
+
+def to_set(switch: Switch) -> Switch:
+    return {key: value for key, value in switch.items() if not _is_on(key)}
+
+
+def to_unset(switch: Switch, *functions: Any) -> tuple[str, ...]:
+    """The settings that are on, and that may keep a pass from running if they are not. The narrowest are first."""
+    named = [key for function in functions for key in _SETTING.findall(_source(function))]
+    return tuple(dict.fromkeys(key for key in (*named, *reversed(switch)) if _is_on(key)))
+
+
+def _is_on(key: str) -> bool:
+    return key in config._config and config._config[key].default is True
 
 
 def _is_off(key: str) -> bool:

@@ -31,7 +31,7 @@ perform.register(requests.ReadParameters, lambda request: operator_table.optiona
 perform.register(requests.SurveyPass, instances.survey)
 perform.register(requests.Instantiate, instances.instantiate)
 perform.register(requests.ReadPassForm, lambda request: custom.load_form(request.custom))
-perform.register(requests.CaptureScript, lambda request: capture_script(request.path))
+perform.register(requests.CaptureScript, lambda request: capture_script(request.path, request.arguments))
 
 
 @perform.register
@@ -51,7 +51,7 @@ def _probe(request: requests.Probe) -> Outcome:
 @perform.register
 def _describe(request: requests.Describe) -> Values:
     custom.load_all(request.custom)
-    return program.describe_values(request.case, request.or_as_traced, request.thorough)
+    return program.describe_values(request.case, request.or_as_traced, request.thorough, request.captures)
 
 
 def _require_inputs(case: Case) -> None:

@@ -107,7 +107,7 @@ def test_drawn_cases_pass_with_a_correct_pass_and_fail_with_a_faulty_one():
 
 def test_an_inconclusive_case_does_not_count_as_rewritten(runner, monkeypatch):
     outcome = Outcome(Status.INCONCLUSIVE, fired=(Rewrite("addmm_activation"),), detail="a graph break")
-    monkeypatch.setattr("fuzzer.api.drawn._runner", lambda custom: runner)
+    monkeypatch.setattr("fuzzer.api.drawn.shared_runner", lambda custom: runner)
     monkeypatch.setattr(type(runner), "probe", lambda *_, **__: outcome)
     with pytest.warns(UserWarning, match="inconclusive: a graph break"):
         assert not fuzzer.check_case(relu_of_addmm())

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from fuzzer.campaign import given
+from fuzzer.campaign import checking
 from fuzzer.campaign.checking import Checker, Submitted
 from fuzzer.campaign.investigation import Investigator, Policy
+from fuzzer.campaign.judging import Judged
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Failure, Outcome
@@ -26,10 +27,12 @@ def check(runner, tmp_path, monkeypatch):
     def run(*outcomes, extra=()):
         left, lines = list(outcomes), []
         monkeypatch.setattr(
-            given, "judge_given", lambda _, case, __: Failing(case, left.pop(0) or interrupted(), Route.COMPILE)
+            checking,
+            "judge_given",
+            lambda _, case, *__: Judged(Failing(case, left.pop(0) or interrupted(), Route.COMPILE)),
         )
         monkeypatch.setattr(Investigator, "investigate", interrupted)
-        watcher = SimpleNamespace(said=lines.append, shrunk=lambda case: None)
+        watcher = SimpleNamespace(doing=lambda step: None, said=lines.append, shrunk=lambda case: None)
         checker = Checker(Investigator(runner, tmp_path, Policy()), "fake-cuda", extra, 1.0, watcher)
         checker.check([Submitted(f"{i}.json", relu_of_addmm()) for i in range(len(outcomes))])
         return checker.summary, lines

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from fuzzer.campaign.given import judge_given
+from fuzzer.campaign.judging import judge_given
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Rewrite
 from fuzzer.model.evidence import WITHOUT_PASS, Evidence
@@ -93,7 +93,7 @@ def test_another_fault_in_a_case_that_was_not_shrunk_confirms_nothing(needs, com
 
 
 def test_a_given_case_that_hangs_is_examined_at_the_passes_level():
-    failing = judge_given(scripted(HANG, HANG), relu_of_addmm(), to_shrink=False)
+    failing = judge_given(scripted(HANG, HANG), relu_of_addmm(), to_shrink=False).result
     assert (failing.outcome, failing.route) == (CRASH, Route.TRACE)
 
 

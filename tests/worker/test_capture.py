@@ -81,12 +81,16 @@ def test_a_model_with_other_operators_breaks_and_several_calls(capture, runner):
     assert {runner.probe(case, Route.DYNAMO).status for case in captured.cases[:2]} == {Status.PASSED}
 
 
-def test_a_graph_that_a_case_cannot_hold_is_refused_by_name(capture):
+def test_what_a_case_cannot_hold_is_cut_out_and_named(capture):
     captured = capture("""
-        torch.compile(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))(torch.ones(2))
+        def f(x):
+            return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x.exp(),)).tanh()
+        torch.compile(f)(torch.ones(2))
     """)
-    assert (captured.cases, len(captured.refusals)) == ((), 1)
-    assert "cond" in captured.refusals[0]
+    (case,) = captured.cases
+    assert [node.op.split(".")[1] for node in case.nodes] == ["sum", "gt", "exp", "tanh"]
+    assert captured.notes == ("graph 1: cond: judged only as a part of the whole graph",)
+    assert (captured.refusals, captured.differences) == ((), ())
 
 
 def test_nan_survives_in_the_data_and_in_the_recipe_that_may_replace_it(capture):

@@ -70,14 +70,16 @@ def untied_size(s: Subject) -> Case:
 
 @edit(4)
 def broadcast_operand(s: Subject) -> Case:
-    """One input loses leading dimensions, gets a size of 1, or is made as large as another."""
+    """One input, or all of its shape, lose leading dimensions, get a size of 1, or are made as large as another."""
     spec = s.pick(s.case.inputs)
     shape, dim = spec.layout.shape, s.choice.randint(0, max(len(spec.layout.shape) - 1, 0))
     other = s.pick(s.tensors())
     full = s.value(other).layout.shape
     column = (*full[:-1], 1)
     shapes = [shape[dim + 1 :], (*shape[:dim], 1, *shape[dim + 1 :]), (1, *shape), (*shape, 1), full, column, full[-1:]]
-    return s.with_input(replace(spec, layout=Layout(s.pick(shapes))))
+    new, together = Layout(s.pick([*shapes, full[s.choice.randint(0, len(full)) :]])), s.chance(0.5)
+    changed = {twin.name for twin in s.case.inputs if twin is spec or (together and twin.layout.shape == shape)}
+    return edits.with_inputs(s.case, lambda old: replace(old, layout=new) if old.name in changed else old)
 
 
 @edit(5)

@@ -1,11 +1,12 @@
 """Gathers the calls of a script's compiled graphs into cases."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,16 @@ import torch
 from msgspec.structs import replace
 from torch import fx
 
-from fuzzer.model import files, vocabulary
+from fuzzer.model import files, pickled, vocabulary
 from fuzzer.model.case import Case, Data, Fill
 from fuzzer.model.errors import InputError
 from fuzzer.model.passes import CustomPass, Stage
-from fuzzer.torch_internals.interception import HOOKS
+from fuzzer.model.requests import Captured
+from fuzzer.torch_internals.interception import HOOKS, Compile, intercepting
+from fuzzer.worker.capture import cutting
 from fuzzer.worker.capture.graphs import Converter
+from oracles import Status, Verdict
+from oracles.differential import compare, describe
 
 MAX_CASES_PER_GRAPH = 12
 # Past this much data, a graph's call is only kept if it has new layouts or new non-finite data.
@@ -26,23 +31,34 @@ MAX_REPEATED_BYTES = 256 << 20
 # Settings that only decide what is logged or cached, or how many processes compile.
 _BOOKKEEPING = re.compile(
     r"^trace\.|debug|dump|(^|[._])(log|save|store)|logging|cache(?!_sdpa|_blocking)|profil|metric|descriptive_names|"
-    r"compile_threads|worker|subproc|timeout"
+    r"compile_threads|worker|subproc|timeout|repro_|unlift_effect_tokens|selective_decompose|functionalize_rng|unsafe_data_ptr"
 )
 
 
-class Collector:
-    """`refusals` and `omissions` are as in `Captured`."""
+@contextlib.contextmanager
+def collecting(compiles: bool) -> Iterator["Collector"]:
+    collector = Collector(compiles)
+    torch._dynamo.reset()  # what was compiled earlier would not come to Inductor again
+    try:
+        with intercepting(collector.on_graph):
+            yield collector
+    finally:
+        collector.is_open = False
 
-    def __init__(self) -> None:
+
+class Collector:
+    """If it `compiles`, the graphs run as Inductor compiles them. Otherwise they run in eager."""
+
+    def __init__(self, compiles: bool) -> None:
+        self.is_open, self._compiles = True, compiles
+        self.notes: list[str] = []
+        self._differences: list[str] = []
         self.custom: dict[str, CustomPass] = {}
         self.refusals: list[str] = []
         self._left_out: list[str] = []
         self._graphs: list[_Calls] = []
 
-    def cases(self) -> tuple[Case, ...]:
-        return tuple(case for calls in self._graphs for case in _as_cases(calls.kept))
-
-    def omissions(self) -> tuple[str, ...]:
+    def _omissions(self) -> tuple[str, ...]:
         dropped = [
             f"graph {number}: {calls.dropped} calls were not replayed, only {len(calls.kept)} others"
             for number, calls in enumerate(self._graphs, 1)
@@ -50,40 +66,86 @@ class Collector:
         ]
         return tuple(dict.fromkeys([*self._left_out, *dropped]))
 
-    def on_graph(self, module: fx.GraphModule, settings: dict[str, Any], others: list[str]) -> Callable[..., Any]:
+    def captured(self, ending: str | None = None) -> Captured:
+        pairs = [(case, calls.places) for calls in self._graphs for case in _as_cases(calls.kept)]
+        cases, places = tuple(case for case, _ in pairs), tuple(places for _, places in pairs)
+        custom, notes = tuple(self.custom.values()), tuple(dict.fromkeys(self.notes))
+        return Captured(
+            cases, custom, tuple(self.refusals), ending, self._omissions(), notes, tuple(self._differences), places
+        )
+
+    def on_graph(
+        self,
+        module: fx.GraphModule,
+        examples: Sequence[Any],
+        settings: dict[str, Any],
+        others: list[str],
+        really_compile: Compile,
+    ) -> Callable[..., Any]:
         calls = _Calls()
         self._graphs.append(calls)
         number = len(self._graphs)
-        extra, refused = self._custom_passes(settings, number), False
+        extra, done = self._custom_passes(settings, number), False
         config = {key: _plain(value) for key, value in settings.items() if vocabulary.is_safe_setting(key, value)}
         lost = [*(f"config {key}" for key in settings if key not in config and key not in HOOKS), *others]
         self._left_out += [f"it was replayed without {name}" for name in lost if not _is_bookkeeping(name)]
+        cuts = cutting.needs_cutting(module, examples)
+        compiled = really_compile() if self._compiles else self._whole(number, really_compile) if cuts else None
 
         def run(*args: Any) -> Any:
-            nonlocal refused
-            try:
-                if not refused:
-                    calls.add(_case_of(module, args, config, extra))
-            except InputError as error:
-                refused = True
-                self.refusals.append(f"graph {number} cannot be held in a case: {error}")
-            return module(*args)
+            nonlocal done
+            if self.is_open and not done:
+                held, given, done = module, list(args), cuts  # cutting runs the graph, so one call has to do
+                try:
+                    if cuts:
+                        held, given = self._cut(number, module, args, compiled)
+                    if any(node.op.startswith("call") for node in held.graph.nodes):
+                        calls.add(*_case_of(held, given, config, extra))
+                except InputError as error:
+                    done = True
+                    self.refusals.append(f"graph {number} cannot be held in a case: {error}")
+            return compiled(*args) if compiled and self._compiles else module(*args)
 
         return run
+
+    def _whole(self, number: int, really_compile: Compile) -> Callable[..., Any] | None:
+        try:
+            return really_compile()
+        except Exception as error:
+            self._differences.append(f"graph {number} does not compile: {describe(error)}")
+            return None
+
+    def _cut(
+        self, number: int, module: fx.GraphModule, args: Sequence[Any], compiled: Callable[..., Any] | None
+    ) -> tuple[fx.GraphModule, list[Any]]:
+        """No worker can be sent what a case cannot hold, so the whole graph is compared with eager here."""
+        held, given, left_out = cutting.held_part(module, args)
+        how = "judged only as a part of the whole graph"
+        if compiled:
+            trains = torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
+            try:
+                with torch.random.fork_rng():
+                    verdict = compare(module, compiled, lambda: cutting.fresh(args), gradients=trains)
+            except Exception as error:  # the oracles know only dense tensors
+                verdict = Verdict(Status.INCONCLUSIVE, detail=describe(error))
+            if verdict.failed:
+                self._differences.append(f"graph {number} differs from eager: {verdict.detail}")
+            elif verdict.status is not Status.PASSED:
+                how = f"not judged ({verdict.detail})"
+        self.notes += [f"graph {number}: {', '.join(left_out)}: {how}"] * bool(left_out)
+        return held, given
 
     def _custom_passes(self, settings: dict[str, Any], number: int) -> tuple[str, ...]:
         names = []
         for hook, stage in HOOKS.items():
             installed = settings.get(hook) or ()
             for function in installed if isinstance(installed, list | tuple) else (installed,):
-                if custom := _locate(function, stage):
-                    names.append(self._name_for(custom))
-                    if hook != stage.hook:
-                        self._left_out.append(f"its {hook} was replayed as a {stage.hook}")
-                else:
-                    self.refusals.append(
-                        f"graph {number}: the {hook} cannot be replayed: it is not defined at the top level of a file"
-                    )
+                try:
+                    names.append(self._name_for(_locate(function, stage) or pickled.as_custom_pass(function, stage)))
+                except InputError as error:
+                    self.refusals.append(f"graph {number}: the {hook} cannot be replayed: {error}")
+                if hook != stage.hook:
+                    self._left_out.append(f"its {hook} was replayed as a {stage.hook}")
         return tuple(names)
 
     def _name_for(self, custom: CustomPass) -> str:
@@ -98,9 +160,11 @@ class _Calls:
 
     def __init__(self) -> None:
         self.kept: list[Case] = []
+        self.places: dict[str, str] = {}
         self.dropped = 0
 
-    def add(self, case: Case) -> None:
+    def add(self, case: Case, places: dict[str, str]) -> None:
+        self.places = places
         if case in self.kept:
             return
         self.kept.append(case)
@@ -138,7 +202,9 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _case_of(module: fx.GraphModule, args: tuple[Any, ...], config: dict[str, Any], extra: tuple[str, ...]) -> Case:
+def _case_of(
+    module: fx.GraphModule, args: Sequence[Any], config: dict[str, Any], extra: tuple[str, ...]
+) -> tuple[Case, dict[str, str]]:
     graph = Converter(module, args)
     inputs, kind = graph.inputs(), graph.device.type
     if kind not in ("cpu", "cuda"):
@@ -154,7 +220,7 @@ def _case_of(module: fx.GraphModule, args: tuple[Any, ...], config: dict[str, An
         autocast=str(torch.get_autocast_dtype(kind))[6:] if torch.is_autocast_enabled(kind) else None,
         tf32=kind == "cuda" and torch.backends.cuda.matmul.allow_tf32,
     )
-    return files.checked(case)
+    return files.checked(case), graph.places
 
 
 def _outline(case: Case) -> object:

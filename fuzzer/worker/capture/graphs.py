@@ -1,7 +1,8 @@
 """Converts a graph from Dynamo, with the arguments of one call, into the parts of a case."""
 
-import ctypes
 import functools
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,16 +11,20 @@ from msgspec.structs import replace
 from torch import fx
 
 from fuzzer.model import vocabulary
-from fuzzer.model.case import Arg, Const, Data, Fill, Input, Node, Ref, storage_sizes, to_arg
+from fuzzer.model.case import Arg, Const, Data, Input, Node, Ref, storage_sizes, to_arg
 from fuzzer.model.errors import InputError
+from fuzzer.model.operators import CUSTOM
 from fuzzer.torch_internals import operator_table
-from fuzzer.torch_internals.program import layout_of
+from fuzzer.torch_internals.program import captured_data, layout_of
 
 # Bookkeeping that Dynamo writes into graphs; none of it computes anything.
 _IGNORED = frozenset({
     "_log_api_usage_once", "_assert", "_assert_scalar", "_check", "_check_is_size", "sym_constrain_range_for_size",
     "_assert_async", "_assert_tensor_metadata",
 })  # fmt: skip
+_SCOPES = ("_set_grad_enabled", "_enter_autocast", "_exit_autocast")
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
 # How Dynamo asks for sizes that depend on data.
 _SIZE_QUERIES = {"sym_size": "Tensor.size", "sym_stride": "Tensor.stride", "sym_numel": "Tensor.numel"}
 
@@ -30,6 +35,7 @@ class Converter:
     def __init__(self, module: fx.GraphModule, args: Sequence[Any]) -> None:
         self.nodes: list[Node] = []
         self.outputs: tuple[Ref, ...] = ()
+        self.places: dict[str, str] = {}
         self._module = module
         self._tensors: list[tuple[str, torch.Tensor, tuple[int, ...]]] = []
         self._values: dict[fx.Node, Arg] = {}
@@ -66,16 +72,10 @@ class Converter:
             )
             tensors[name] = tensor
         sizes = storage_sizes(specs)
-        return tuple(s if s.base else replace(s, data=_data(tensors[s.name], sizes[s.name])) for s in specs)
+        return tuple(s if s.base else replace(s, data=captured_data(tensors[s.name], sizes[s.name])) for s in specs)
 
     def _input(self, name: str, tensor: torch.Tensor, dynamic: tuple[int, ...] = ()) -> Ref:
-        plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-        if (
-            not plain
-            or tensor.is_nested
-            or tensor.is_quantized
-            or tensor.device not in (self.device, torch.device("cpu"))
-        ):
+        if not is_plain(tensor) or tensor.device not in (self.device, torch.device("cpu")):
             raise InputError(
                 f"{name} is a {type(tensor).__name__} ({tensor.layout}, {tensor.device}), not a plain dense tensor"
             )
@@ -83,7 +83,7 @@ class Converter:
         return Ref(name)
 
     def _convert(self, node: fx.Node) -> None:
-        name = getattr(getattr(node.target, "overloadpacket", node.target), "__name__", str(node.target))
+        name = _name_of(node)
         if node.op == "output":
             results = map(self._arg, torch.utils._pytree.tree_leaves(node.args[0]))
             self.outputs = tuple(result for result in results if isinstance(result, Ref))
@@ -100,17 +100,14 @@ class Converter:
             self._autocast_scopes.pop()
         else:
             self._values[node] = self._call(node, name)
+            self.places[node.name] = _place_of(node)
 
     def _call(self, node: fx.Node, name: str) -> Arg:
         if node.op == "call_module":
             raise InputError(
                 f"it calls the module {type(_attribute(self._module, node)).__name__} without tracing into it"
             )
-        op, args = operator_table.name_of(node.target) or _SIZE_QUERIES.get(name), node.args
-        if node.op == "call_method":
-            op, args = operator_table.of_method(name, args)
-        if node.target is getattr:
-            op, args = f"attribute.{args[1]}", args[:1]
+        op, args = _spelled(node)
         if op is None:
             raise InputError(
                 f"it calls {getattr(node.target, '__module__', '')}.{name}, which is not a plain tensor operator"
@@ -149,14 +146,39 @@ class Converter:
         raise InputError(f"it has an argument of type {type(value).__name__} ({str(value)[:60]})")
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    return (
+        dense and type(tensor) in (torch.Tensor, torch.nn.Parameter) and str(tensor.dtype)[6:] in vocabulary.ITEM_BYTES
+    )
+
+
+def is_holdable(node: fx.Node) -> bool:
+    if not node.op.startswith("call") or _name_of(node) in (*_IGNORED, *_SCOPES):
+        return True
+    op = None if node.op == "call_module" else _spelled(node)[0]
+    return op is not None and (op.startswith(f"{CUSTOM}.") or op in operator_table.spellings())
+
+
+def _name_of(node: fx.Node) -> str:
+    return getattr(getattr(node.target, "overloadpacket", node.target), "__name__", str(node.target))
+
+
+def _spelled(node: fx.Node) -> tuple[str | None, tuple[Any, ...]]:
+    if node.op == "call_method":
+        return operator_table.of_method(_name_of(node), node.args)
+    if node.target is getattr:
+        return f"attribute.{node.args[1]}", node.args[:1]
+    return operator_table.name_of(node.target) or _SIZE_QUERIES.get(_name_of(node)), node.args
+
+
+def _place_of(node: fx.Node) -> str:
+    """The innermost line outside torch, and the module that it belongs to."""
+    lines = [found for found in _FRAME.findall(node.meta.get("stack_trace") or "") if not found[0].startswith(_TORCH)]
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    module = re.sub(r"^L\['self'\]\.?|_modules|[\[\]']", "", modules[-1]) if modules else ""
+    return ", in ".join([*(f"{file}:{line}" for file, line in lines[-1:]), *filter(None, [module])])
+
+
 def _attribute(module: fx.GraphModule, node: fx.Node) -> Any:
     return functools.reduce(getattr, str(node.target).split("."), module)
-
-
-def _data(tensor: torch.Tensor, size: int) -> Data:
-    """The storage's bytes. `poison` only carries a NaN over to the recipe that may replace them."""
-    flat = tensor.detach().as_strided((size,), (1,), 0).cpu().contiguous()
-    poison = None
-    if flat.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
-        poison = next((str(value) for value in flat[~flat.isfinite()][:1].tolist()), None)
-    return Data(Fill.CAPTURED, poison=poison, captured=ctypes.string_at(flat.data_ptr(), flat.nbytes) if size else b"")

@@ -10,6 +10,7 @@ import inspect
 import io
 import pickle
 import pkgutil
+import re
 import sys
 import textwrap
 from pathlib import Path
@@ -19,6 +20,7 @@ import cloudpickle
 
 from fuzzer.model import modules
 from fuzzer.model.errors import InputError
+from fuzzer.model.passes import CustomPass, Stage
 
 _SENTINELS = "torch._inductor.pattern_matcher"
 
@@ -29,6 +31,16 @@ def home_of(given: Any) -> Path | None:
     module = sys.modules.get(str(getattr(given if inspect.isfunction(given) else type(given), "__module__", "")))
     file = getattr(module, "__file__", None)
     return Path(file).resolve() if isinstance(file, str) and file.endswith(".py") else None
+
+
+def as_custom_pass(given: Any, stage: Stage) -> CustomPass:
+    """A pass that has no name in any file gets a file of its own, which is never written but into a finding."""
+    code = getattr(given, "func", given)
+    name = re.sub(r"\W", "", getattr(code, "__name__", type(code).__name__)).replace("lambda", "anonymous")
+    home = home_of(given)
+    path = (modules.home_of(home) if home else Path.cwd()) / f"rebuilt_{name}.py"
+    origin = CustomPass.from_file(home, name, stage) if home else None
+    return CustomPass(name, stage, str(path), rebuilding(name, given, home), name, origin=origin)
 
 
 def rebuilding(name: str, given: Any, home: Path | None) -> str:

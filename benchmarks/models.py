@@ -1,0 +1,110 @@
+"""Whether `fusefuzz check` gives stock models a verdict, and what it costs beside compiling and running them once.
+
+    python benchmarks/models.py [--model NAME]... [--device D] [--dtype T]... [--mode inference|training]... [--jobs N]
+
+Needs transformers, and timm with torchvision. Weights are random. With --full, models have their usual size.
+Exits 1 unless every model has passed.
+"""
+
+import argparse
+import itertools
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+TEXT = ("bert", "gpt2", "llama", "t5", "distilbert", "roberta", "mistral", "qwen2", "electra", "albert")
+VISION = ("resnet18", "mobilenetv3_small_050", "vit_tiny_patch16_224", "convnext_atto", "mixer_s32_224")
+SMALL = {
+    "num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2,
+    "intermediate_size": 128, "vocab_size": 512, "num_decoder_layers": 2, "head_dim": 16,
+}  # fmt: skip
+
+
+def step(name: str, device: str, dtype: str, mode: str, size: str) -> None:
+    """The program that is checked."""
+    import torch
+
+    torch.manual_seed(0)
+    if name in TEXT:
+        import transformers
+
+        config = transformers.AutoConfig.for_model(name, use_cache=False, pad_token_id=0)
+        for key, value in SMALL.items() if size == "small" else ():
+            if hasattr(config, key):
+                setattr(config, key, value)
+        model, tokens = transformers.AutoModel.from_config(config), torch.randint(500, (2, 16), device=device)
+        inputs = {"input_ids": tokens} | ({"decoder_input_ids": tokens} if name == "t5" else {})
+    else:
+        import timm
+
+        model = timm.create_model(name, **{"depth": 2} if "vit" in name and size == "small" else {})
+        side = 224 if "224" in name else 64
+        inputs = {"x": torch.randn(2, 3, side, side, device=device, dtype=getattr(torch, dtype))}
+    model.to(device, getattr(torch, dtype)).train(mode == "training")
+    with torch.set_grad_enabled(mode == "training"):
+        result = torch.compile(model)(**inputs)[0]
+    if mode == "training":
+        result.float().square().mean().backward()
+
+
+def measured(command: list[str]) -> tuple[float, float]:
+    """CPU seconds, and the peak of the proportional set size in MiB, of the command and all that it starts."""
+    process, seconds, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0.0, 0
+    while process.poll() is None:
+        try:
+            family = [process, *process.children(recursive=True)]
+            seconds = max(seconds, sum(sum(member.cpu_times()[:4]) for member in family))
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
+        except psutil.Error:
+            continue
+        time.sleep(0.5)
+    return seconds, peak / (1 << 20)
+
+
+def check(options: argparse.Namespace, name: str, dtype: str, mode: str) -> bool:
+    arguments = ["step", name, options.device, dtype, mode, "full" if options.full else "small"]
+    with tempfile.TemporaryDirectory() as scratch:
+        out = (options.out or Path(scratch)) / f"{name}-{dtype}-{mode}"
+        ours = measured(
+            [sys.executable, "-m", "fuzzer", "check", __file__, "--workers=1", f"--out={out}", "--", *arguments]
+        )
+        summary = json.loads((out / "summary.json").read_text()) if (out / "summary.json").exists() else {}
+        line = f"{name:24} {dtype:9} {mode:10} {ours[0]:5.0f} s {ours[1]:6.0f} MiB"
+        if options.full:
+            plain = measured(
+                ["env", f"TORCHINDUCTOR_CACHE_DIR={scratch}", f"TMPDIR={scratch}", sys.executable, __file__, *arguments]
+            )
+            line += f" ({ours[0] / plain[0]:.1f} and {ours[1] / plain[1]:.1f} times a plain run)"
+    result = next(iter(summary.get("files", ())), {"verdict": "none", "fired": {}, "validated": {}})
+    counts = f"{sum(result['validated'].values())} of {sum(result['fired'].values())} rewrites validated"
+    print(line, result["verdict"], counts, *summary.get("warnings", ()), sep="  ", flush=True)
+    return bool(result["verdict"] == "passed")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--model", action="append", choices=TEXT + VISION)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", action="append")
+    parser.add_argument("--mode", action="append", choices=("inference", "training"))
+    parser.add_argument("--full", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    axes = (
+        options.model or TEXT + VISION,
+        options.dtype or ("float32", "bfloat16"),
+        options.mode or ("inference", "training"),
+    )
+    with ThreadPoolExecutor(options.jobs) as threads:
+        return int(not all(list(threads.map(lambda each: check(options, *each), itertools.product(*axes)))))
+
+
+if __name__ == "__main__":
+    sys.exit(step(*sys.argv[2:]) if sys.argv[1:2] == ["step"] else main())

@@ -1,0 +1,129 @@
+"""Judges a case that a user brought: as a whole, and each of its rewrites alone on the values that reach it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from fuzzer.model import edits
+from fuzzer.model.case import Case, Node, Ref, storage_sizes
+from fuzzer.model.operators import name_of
+from fuzzer.model.outcomes import Outcome
+from fuzzer.model.routes import Route, least_route, screening_route
+from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.runner.runner import Runner
+from fuzzer.sources.examples import spanned
+from fuzzer.triage.faults import Failing
+from oracles import Kind, Status
+
+# Past these, a fault of one rewrite drowns in the rounding of all the others, and shrinking the whole is slow.
+LARGE_NODES, LARGE_ELEMENTS = 60, 1 << 22
+SLOW_TO_COMPILE_NODES = 150
+REGIONS_PER_FORM = 2
+# A large graph takes longer for each node than the limits of generated cases allow for.
+PATIENCE = 4.0
+
+
+@dataclass
+class Judged:
+    """`result` has the failure, if there is one, and its case may be a region of the one that was given.
+
+    By pass: how often it `fired`, and how many of those rewrites were `validated` in a region of their form.
+    `notes` say what was not judged.
+    """
+
+    result: Failing
+    fired: Counter[str] = field(default_factory=Counter)
+    validated: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def judge_given(runner: Runner, case: Case, to_shrink: bool, compiles: bool = True) -> Judged:
+    """With plain torch.compile if it `compiles` and the device is real."""
+    if len(case.nodes) <= LARGE_NODES and sum(storage_sizes(case.inputs).values()) <= LARGE_ELEMENTS:
+        whole = _whole(runner, case, compiles)
+        fired = Counter(rewrite.name for rewrite, _ in whole.outcome.regions)
+        judged = Judged(whole, fired, fired if whole.outcome.status is Status.PASSED else Counter())
+        return _by_regions(runner, judged) if whole.outcome.status is Status.INCONCLUSIVE else judged
+    steady = edits.with_nodes(case, _without_dropout)
+    # Compiling a large case could take minutes, and what it shrinks to is confirmed in any case.
+    screens = steady != case or (to_shrink and len(case.nodes) > SLOW_TO_COMPILE_NODES)
+    first = _screened(runner, case) if screens else _whole(runner, case, compiles)
+    judged = _by_regions(runner, Judged(first))
+    failed = judged.result.outcome.failure and (judged.result is not first or first.outcome.fired)
+    if screens and not failed:
+        whole = _whole(runner, steady, compiles)
+        if whole.outcome.status is not Status.INCONCLUSIVE or judged.result.outcome.status is not Status.PASSED:
+            judged.result, judged.notes = whole, ["the code that is generated for dropout"] * (steady != case)
+    return judged
+
+
+def _whole(runner: Runner, case: Case, compiles: bool) -> Failing:
+    """Custom passes have their graphs checked as well."""
+    options = {"regions": True, "patience": PATIENCE if len(case.nodes) > LARGE_NODES else 1.0}
+    if not (compiles and runs_kernels(case.device)):
+        return Failing(case, runner.probe(case, Route.DYNAMO, False, **options), Route.DYNAMO)
+    outcome = runner.probe(case, Route.COMPILE, False, **options)
+    # A pass can leave a graph on which the compiler hangs later. Each further try of that would take minutes.
+    if outcome.failure and outcome.failure.kind is Kind.TIMEOUT and not outcome.failure.inside:
+        screened = _screened(runner, case)
+        if screened.outcome.failure and screened.outcome.fired:
+            return screened
+    if not outcome.failure and case.extra_passes and len(case.nodes) <= LARGE_NODES:
+        checked = runner.probe(case, Route.DYNAMO)
+        if checked.failure and checked.failure.graph_check:
+            return Failing(case, checked, Route.DYNAMO)
+    return Failing(case, outcome, Route.COMPILE)
+
+
+def _screened(runner: Runner, case: Case) -> Failing:
+    route = screening_route(case, runner.catalog)
+    return Failing(case, runner.probe(case, route, regions=True, patience=PATIENCE), route)
+
+
+def _by_regions(runner: Runner, judged: Judged) -> Judged:
+    """A region that fails takes the place of the whole. If none does, a whole without a verdict has passed."""
+    whole, doubtful = judged.result, False
+    judged.fired, judged.validated = Counter(rewrite.name for rewrite, _ in whole.outcome.regions), Counter()
+    forms: dict[tuple[str, object], list[frozenset[str]]] = {}
+    for rewrite, names in (region for region in whole.outcome.regions if region[1]):
+        nodes = spanned(whole.case, names)
+        forms.setdefault((rewrite.name, tuple(node.op for node in nodes)), []).append(frozenset(n.name for n in nodes))
+    chosen = {names for members in forms.values() for names in (members[0], members[-1])[:REGIONS_PER_FORM]}
+    outcomes: dict[frozenset[str], Outcome] = {}
+    for names, region in _cut(runner, whole.case, sorted(chosen, key=lambda names: (len(names), sorted(names)))):
+        route = max(least_route(region), Route.TRACE)
+        outcomes[names] = outcome = runner.probe(region, route, patience=PATIENCE)
+        if outcome.failure and outcome.failure.event and outcome.failure.kind not in (Kind.STRIDE, Kind.ALIAS):
+            judged.result = Failing(
+                region, outcome, route
+            )  # strides and aliases count only at the program's own outputs
+            return judged
+    for (name, _), members in forms.items():
+        tried = [outcomes[names] for names in members if names in outcomes]
+        again = [outcome for outcome in tried if name in {rewrite.name for rewrite in outcome.fired}]
+        unsure = any(outcome.status in (Status.INCONCLUSIVE, Status.INVALID) for outcome in tried)
+        judged.validated[name] += len(members) * (bool(again) and not unsure)
+        doubtful = doubtful or unsure
+    if whole.outcome.status is Status.INCONCLUSIVE and +judged.validated and not doubtful:
+        judged.notes.append(f"the program as a whole, and its generated code: {whole.outcome.detail}")
+        judged.result = Failing(whole.case, Outcome(Status.PASSED, fired=whole.outcome.fired), whole.route)
+    return judged
+
+
+def _cut(runner: Runner, case: Case, regions: list[frozenset[str]]) -> list[tuple[frozenset[str], Case]]:
+    computed = {node.name for node in case.nodes}
+    inner = ((names, node) for names in regions for node in case.nodes if node.name in names)
+    reaching = frozenset(ref for names, node in inner for ref in node.refs() if ref.name in computed - names)
+    values = runner.describe(case, captures=reaching) if regions else {}
+    cuts = ((names, edits.cut(replace(case, later_calls=()), values, computed - names)) for names in regions if values)
+    return [(names, pruned) for names, region in cuts if region and (pruned := edits.pruned(region)).nodes]
+
+
+def _without_dropout(node: Node) -> Node:
+    """No two runs of a program with dropout agree, so the whole of it is compared without."""
+    place = {"dropout": (1, "p"), "scaled_dot_product_attention": (4, "dropout_p")}.get(name_of(node))
+    if place is None or (name_of(node) == "dropout" and False in (*node.args[2:3], node.kwargs.get("training"))):
+        return node
+    args = tuple(0.0 if i == place[0] and arg and not isinstance(arg, Ref) else arg for i, arg in enumerate(node.args))
+    return replace(node, args=args, kwargs=node.kwargs | {key: 0.0 for key in place[1:] if node.kwargs.get(key)})

@@ -1,0 +1,58 @@
+"""The ways into Inductor other than torch.compile. While a script is captured, each is sent through torch.compile."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._dynamo import debug_utils
+from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
+from torch._dynamo.repro import after_aot, after_dynamo
+
+AHEAD_OF_TIME = "AOTInductor's C++ wrapper: the exported graph was compiled with torch.compile"
+
+
+@contextlib.contextmanager
+def redirected(on_note: Callable[[str], None]) -> Iterator[None]:
+    """`on_note` is told what that leaves unjudged."""
+    packages: dict[str, Any] = {}
+
+    def compile_package(
+        program: Any, *_: Any, package_path: Any = None, inductor_configs: Any = None, **__: Any
+    ) -> Any:
+        own = {key: value for key, value in (inductor_configs or {}).items() if not key.startswith("aot_inductor")}
+        package_path = package_path or f"package_{len(packages)}.pt2"
+        packages[str(package_path)] = called_once(program, own)
+        on_note(AHEAD_OF_TIME)
+        return package_path
+
+    def load_package(path: Any, *args: Any, load: Any = torch._inductor.aoti_load_package, **kwargs: Any) -> Any:
+        return packages[str(path)] if str(path) in packages else load(path, *args, **kwargs)
+
+    with (
+        mock.patch.object(torch._inductor, "aoti_compile_and_package", compile_package),
+        mock.patch.object(torch._inductor, "aoti_load_package", load_package),
+        mock.patch.object(after_aot, "run_repro", _run_repro),
+        mock.patch.object(after_dynamo, "run_repro", _run_repro),
+    ):
+        yield
+
+
+def called_once(program: Any, options: dict[str, Any] | None = None) -> Callable[..., Any]:
+    """An exported program, compiled and called on its example inputs."""
+    compiled = torch.no_grad()(torch.compile(program.module(), options=options or None))
+    args, kwargs = program.example_inputs
+    compiled(*args, **kwargs)
+    return compiled
+
+
+def _run_repro(module: Any, load_args: Any, *, save_dir: Any = None, autocast: bool = False, **_: Any) -> None:
+    """The end of `fx_graph_runnable.py`, and of the scripts that torch's minifier writes."""
+    load_args(reader := debug_utils.InputReader(save_dir))
+    with torch.autocast("cuda", enabled=autocast):
+        torch.compile(module)(*reader.args)
+
+
+def is_dynamos(error: BaseException) -> bool:
+    return isinstance(error, TorchDynamoException) and not isinstance(error, BackendCompilerFailed)

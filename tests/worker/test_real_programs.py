@@ -1,0 +1,166 @@
+"""Programs as engineers have them. The faults are planted, and graphs are judged without generating code."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+import torch
+from msgspec.structs import replace
+
+import fuzzer
+from fuzzer.campaign import given
+from fuzzer.campaign.judging import judge_given
+from fuzzer.model import files
+from fuzzer.model.errors import InputError
+from fuzzer.triage.workarounds import workaround
+from oracles import Status
+from tests.cases import call, case_of, tensor, with_planted
+from tests.planted import drops_alpha
+
+
+@pytest.fixture
+def collect(runner, tmp_path):
+    def run(text, *arguments, name="script.py"):
+        (tmp_path / name).write_text("import sys, torch\nfrom torch import nn\n" + textwrap.dedent(text))
+        return given.collect(runner, tmp_path / name, None, None, (), compiles=False, arguments=arguments)
+
+    return run
+
+
+def statuses(found):
+    assert (found.refusals, found.omissions, found.differences) == ((), (), ())
+    return [judge_given(found.runner, case, False, compiles=False).result.outcome.status for case in found.cases]
+
+
+def test_operators_and_optimizers(collect):
+    found = collect("""
+        @torch.library.custom_op("real::add_into", mutates_args=("out",))
+        def add_into(out: torch.Tensor, x: torch.Tensor) -> None:
+            out.add_(x)
+        def f(x):
+            out = torch.ops.prims.convert_element_type(x.__eq__(x), torch.float32)
+            add_into(out, torch.nn.functional.dropout(x))
+            return out
+        torch.compile(f)(torch.randn(64))
+        p = nn.Parameter(torch.randn(4))
+        p.grad = torch.randn(4)
+        torch.compile(torch.optim.AdamW([p], foreach=True).step)()
+    """)
+    assert statuses(found) == [Status.PASSED] * 2
+
+
+def test_transforms_are_traced_through(collect):
+    found = collect("""
+        def f(x, w):
+            kept = torch.utils.checkpoint.checkpoint(torch.tanh, x @ w, use_reentrant=False)
+            return kept.t() @ torch.vmap(torch.func.grad(lambda row: (row * row).sum()))(x)
+        torch.compile(f)(torch.randn(4, 4), torch.randn(4, 4))
+    """)
+    assert (statuses(found), found.notes) == ([Status.PASSED], ())
+
+
+def test_arguments_reach_the_script(collect):
+    (case,) = collect("torch.compile(torch.sin)(torch.ones(int(sys.argv[2])))", "--size", "7").cases
+    assert case.inputs[0].layout.shape == (7,)
+
+
+def test_a_pytest_file_is_run_under_pytest(collect):
+    text = """
+        def test_one(): torch.compile(lambda x: x.sin())(torch.ones(2))
+        def test_two(): torch.compile(lambda x: x.cos())(torch.ones(2))
+    """
+    assert [case.nodes[0].op for case in collect(text, "-k", "two", name="test_it.py").cases] == ["Tensor.cos"]
+
+
+def test_an_exported_model_for_aotinductor_and_as_a_file(collect, runner, tmp_path):
+    found = collect(f"""
+        program = torch.export.export(nn.Linear(3, 2), (torch.randn(4, 3),))
+        torch.export.save(program, {str(tmp_path / "model.pt2")!r})
+        package = torch._inductor.aoti_compile_and_package(program)
+        assert torch._inductor.aoti_load_package(package)(torch.randn(4, 3)).shape == (4, 2)
+    """)
+    assert set(statuses(found)) == {Status.PASSED}
+    assert "AOTInductor" in found.notes[0]
+    assert given.collect(runner, tmp_path / "model.pt2", None, None, (), compiles=False).cases
+
+
+def test_the_script_that_torch_writes_for_a_graph(collect, tmp_path):
+    from torch._dynamo.repro.after_aot import save_graph_repro
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    args = [torch.randn(3, 3)]
+    with (tmp_path / "written.py").open("w") as file:
+        save_graph_repro(file, make_fx(lambda x: (x.sin() @ x,))(*args), args, "inductor")
+    (case,) = collect((tmp_path / "written.py").read_text(), name="fx_graph_runnable.py").cases
+    assert [node.op for node in case.nodes] == ["aten.sin.default", "aten.mm.default"]
+
+
+def test_a_pass_that_is_built_inside_a_function(collect):
+    found = collect("""
+        def main(old, new):
+            def swaps(graph):
+                for node in graph.find_nodes(op="call_function", target=old):
+                    node.target = new
+            torch.compile(torch.sin, options={"post_grad_custom_pre_pass": swaps})(torch.ones(2))
+        if __name__ == "__main__":
+            main(torch.ops.aten.sin.default, torch.ops.aten.cos.default)
+    """)
+    assert statuses(found) == [Status.FAILED]
+
+
+def test_a_failure_in_dynamo_is_told_as_that(collect):
+    with pytest.raises(InputError, match="failed in Dynamo, before Inductor, with Unsupported"):
+        collect("torch.compile(lambda x: print(x), fullgraph=True)(torch.ones(2))")
+
+
+def deep(alpha):
+    """Dropout keeps any two runs of the whole from agreeing."""
+    nodes = [call("d", "F.dropout", "x", 0.5)]
+    nodes += [call(f"t{i}", "torch.tanh", f"t{i - 1}" if i else "d") for i in range(70)]
+    nodes += [call("y", "torch.addmm", "b", "t69", "w", alpha=alpha), call("z", "F.dropout", "y", 0.5)]
+    return case_of([tensor("x", 8, 8), tensor("w", 8, 8), tensor("b", 8)], nodes)
+
+
+def test_a_rewrite_in_a_large_random_program_is_judged_alone(runner):
+    planted = with_planted(runner, "drops_alpha")
+    judged = judge_given(planted, replace(deep(1.01), extra_passes=("drops_alpha",)), False, compiles=False)
+    assert [node.name for node in judged.result.case.nodes] == ["y"]
+    assert judged.result.failure.event.rewrite.name == "drops_alpha"
+    judged = judge_given(runner, deep(1.01), False, compiles=False)
+    assert (judged.result.outcome.status, judged.notes) == (Status.PASSED, ["the code that is generated for dropout"])
+
+
+def test_the_narrowest_setting_is_tried_on_the_program(runner):
+    nodes = [call("m", "torch.mm", "x", "x"), call("y", "torch.add", "m", "x")]
+    case = case_of([tensor("x", 4, 4)], nodes, device="fake-cuda")
+    assert workaround(runner, case, "addmm") == {"pattern_matcher": False}
+    assert workaround(runner, case, None) == {}
+
+
+class Block(torch.nn.Module):
+    def forward(self, x):
+        return torch.addmm(x, x, x, alpha=2)
+
+
+def test_the_context_manager_names_the_module_and_the_line(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Identity(), Block())
+    with pytest.raises(AssertionError) as failure, fuzzer.validating(save=tmp_path):
+        torch.compile(model, options={"post_grad_custom_pre_pass": drops_alpha})(torch.randn(20, 20))
+    assert f"in your program: {__file__}:{Block.forward.__code__.co_firstlineno + 1}" in str(failure.value)
+    assert [files.load(path).extra_passes for path in tmp_path.iterdir()] == [("drops_alpha",)]
+
+
+def test_the_pytest_option_fails_a_test_that_passes_by_itself(tmp_path):
+    (tmp_path / "test_suite.py").write_text(
+        "import torch\nfrom tests.planted import drops_alpha\n"
+        "def run(**scale):\n"
+        "    f = torch.compile(torch.addmm, options={'post_grad_custom_pre_pass': drops_alpha})\n"
+        "    assert f(*torch.randn(3, 20, 20), **scale).shape == (20, 20)\n"
+        "def test_plain(): run()\n"
+        "def test_scaled(): run(alpha=2)\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "fuzzer.corpus.plugin", "--fusefuzz-validate"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "1 failed, 1 passed" in output
+    assert "drops_alpha is wrong" in output
