@@ -25,7 +25,7 @@ class Fusion:
 
     def check(self, match):
         code = self.registration[0].__code__
-        given = [match.kwargs[name] for name in code.co_varnames[: code.co_argcount]]
+        given = [match.kwargs.get(name) for name in code.co_varnames[: code.co_argcount]]
         scalars = len(self.options.get("scalar_workaround", ()))
         values = [arg.meta["val"] if isinstance(arg, torch.fx.Node) else arg for arg in given]
         tensors, numbers = values[: len(values) - scalars], values[len(values) - scalars :]

@@ -50,6 +50,7 @@ class Lapse(StrEnum):
     """A mistake of a whole pass of traced patterns, whichever of them shows it."""
 
     CONSTANTS = "matches graphs whose constants, dtypes or keywords are not those of the pattern"
+    OPERANDS = "accepts an operand of another rank or kind than the pattern was registered with"
     STRIDES = "gives a result with other strides than the graph that it replaces"
 
 

@@ -15,7 +15,7 @@ from fuzzer.model.events import Aspect, Event, Lapse
 from fuzzer.torch_internals import code_lines
 from fuzzer.torch_internals.code_lines import Line
 from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.loose_matches import is_loose
+from fuzzer.torch_internals.loose_matches import has_other_operands, is_loose
 from fuzzer.torch_internals.registrations import registration_of
 from fuzzer.torch_internals.snapshots import recorded_value
 from fuzzer.torch_internals.validation import Difference
@@ -90,7 +90,9 @@ def _event(change: Change, case: Case, line: Line | None, found: Difference | No
 def _lapse(change: Change, found: Difference | None) -> Lapse | None:
     if found is None:
         return None
-    return Lapse.STRIDES if found.aspect is Aspect.STRIDE else Lapse.CONSTANTS if is_loose(change) else None
+    if found.aspect is Aspect.STRIDE:
+        return Lapse.STRIDES
+    return Lapse.OPERANDS if has_other_operands(change) else Lapse.CONSTANTS if is_loose(change) else None
 
 
 def _pattern_text(pattern: Any) -> str:

@@ -1,6 +1,7 @@
-"""Tells whether a traced pattern matched a graph that its search function would not have made.
+"""Tells whether a traced pattern matched a graph that is unlike what it was registered with.
 
-torch compares some patterns without their constants. That is one mistake, whichever pattern then goes wrong.
+torch compares some patterns without their constants, and none by the kinds of their operands. Each is one mistake,
+whichever pattern then goes wrong.
 """
 
 import contextlib
@@ -21,6 +22,25 @@ from fuzzer.torch_internals.snapshots import Call, calls_of, recorded_value
 # They spell the same sizes in several ways.
 _RESHAPING = ("aten.view", "aten.reshape", "aten.expand", "aten._unsafe_view", "aten.clone", "aten.sym_size")
 _PLACEMENT = ("device", "layout", "pin_memory", "memory_format")
+
+
+def has_other_operands(change: Change) -> bool:
+    """Whether one is of another rank than its example, a tensor for a number, or bools or integers for floats."""
+    pattern = change.entry and registration_of(change.entry)
+    if not (pattern and pattern.examples):
+        return False
+    examples = iter(pattern.examples)
+    for name in inspect.signature(pattern.search).parameters:
+        example = pattern.scalars[name] if name in pattern.scalars else next(examples, None)
+        given = tree_map_only(Node, recorded_value, change.operands.get(name))
+        stands_for_a_number = getattr(example, "ndim", 0) == 0
+        if _kind(given) != (None if stands_for_a_number else _kind(example)):
+            return True
+    return False
+
+
+def _kind(value: Any) -> object:
+    return (value.dim(), value.is_floating_point()) if isinstance(value, torch.Tensor) else None
 
 
 def is_loose(change: Change) -> bool:

@@ -30,6 +30,7 @@ _SHARED_CONDITIONS = {traits.MIXED, IN_PLACE, STRIDED}
 _TRACED_AWAY = {"training", "autocast"}
 # With these a decomposition converts its operands before it computes.
 _CONVERTING = {traits.MIXED, "half precision", "integers"}
+_LOUD = (Aspect.SHAPE, Aspect.DTYPE, Aspect.INVALID)
 _WRONGS = {
     Aspect.INVALID: "leaves a graph that cannot run",
     Aspect.SHAPE: "gives a result of another shape",
@@ -118,7 +119,7 @@ def _wrong_result(
         # Its patterns are registered for each dtype and for training, so those only decide which of them fires.
         conditions = conditions & {NON_FINITE} or conditions & traits.NODE_EDITS.keys()
         specific = bool(conditions)
-        function = event.shared if specific or aspect in (Aspect.SHAPE, Aspect.INVALID) else function
+        function = event.shared if specific or aspect in _LOUD else function
     elif event and event.shared and specific and conditions <= _SHARED_CONDITIONS:
         function = event.shared
     elif event and event.pattern and (aspect is Aspect.STRIDE or conditions & JOIN_EDITS.keys()):

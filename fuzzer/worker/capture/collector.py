@@ -123,9 +123,11 @@ class Collector:
         how = "judged only as a part of the whole graph"
         if compiled:
             trains = torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
+            # The graph was traced for this grad mode, whether or not any input wants a gradient.
+            sides = [torch.set_grad_enabled(torch.is_grad_enabled())(side) for side in (module.forward, compiled)]
             try:
                 with torch.random.fork_rng():
-                    verdict = compare(module, compiled, lambda: cutting.fresh(args), gradients=trains)
+                    verdict = compare(sides[0], sides[1], lambda: cutting.fresh(args), gradients=trains)
             except Exception as error:  # the oracles know only dense tensors
                 verdict = Verdict(Status.INCONCLUSIVE, detail=describe(error))
             if verdict.failed:
