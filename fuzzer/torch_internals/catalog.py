@@ -31,6 +31,7 @@ _UNREACHED = {
     "to_while_loop|canonicalize_aten|quant_lift_up": "it needs a higher-order operator",
     "^remove_identity|^fuse_conv_bn|bn_eval_graph_transform$": "it needs a call of a module, which Dynamo inlines",
     "pre_dispatch": "it runs only on exported graphs",
+    "remove_assert_ops": "it needs an assertion about a tensor's metadata, which torch.export adds",
     "profiler": "it needs a profiler's marker in the graph",
     "^q(conv|linear|cat|maxpool|reshape)|woq_int4|^dequant|_weight_prepack$": "it needs a quantized model",
     "user_kernel|triton_kernel|auto_functionalized": "it needs a user's operator or Triton kernel",
