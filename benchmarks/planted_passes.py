@@ -189,6 +189,8 @@ def gelu_fused_on_any_device(node: Node, call: Writer) -> Node | None:
 @planted(FAULTY, "joint", aten.le.Scalar)
 def relu_mask_excludes_zero(node: Node, call: Writer) -> Node | None:
     """Backward only."""
+    if not any("tangents" in source.name for user in node.users for source in ancestors(user)):
+        return None
     return call(aten.lt.Scalar, *node.args)
 
 

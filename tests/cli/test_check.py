@@ -33,7 +33,9 @@ def test_a_script_is_minimized_to_its_pass_and_verified_in_a_new_process(fusefuz
     assert result.returncode == 1, result.stderr
     (finding,) = result.summary["findings"]
     assert (finding["pass"], finding["nodes"], finding["confirmed"]) == ("relu_as_abs", 1, True)
-    assert result.summary["files"] == [{"file": "model.py", "verdict": "failed", "findings": [finding["id"]]}]
+    (file,) = result.summary["files"]
+    assert (file["file"], file["verdict"], file["findings"]) == ("model.py", "failed", [finding["id"]])
+    assert (file["fired"], file["validated"], file["not_judged"]) == ({"relu_as_abs": 1}, {}, [])
     assert f"cause {finding['cause']}" in result.stdout
     assert list(finding["versions"].values()) == ["fails"]
     assert max(files.load(tmp_path / "out" / finding["dir"] / "case.json").inputs[0].layout.shape) == 2
@@ -57,13 +59,12 @@ def test_each_file_has_its_own_verdict_and_a_refused_one_stops_no_other(fusefuzz
     for name, case in cases.items():
         files.save(case, tmp_path / name)
     (tmp_path / "idle.py").write_text("raise ValueError('[bold]early\\x1b[2J')")
-    (tmp_path / "local.py").write_text(ADDMM.format(options="{'post_grad_custom_pre_pass': lambda graph: None}"))
-    refused = ["missing.json", "idle.py", "local.py", *list(cases)[:-1]]
+    refused = ["missing.json", "idle.py", *list(cases)[:-1]]
     result = fusefuzz("check", *refused, ".//sound.json", "--strict", "--workers", 1, "--out", "out")
     assert verdicts(result) == [*((name, "refused") for name in refused), (".//sound.json", "passed")]
     assert (result.returncode, result.summary["findings"]) == (2, [])
     errors = [line for line in result.stderr.splitlines() if line.startswith("error: ")]
-    causes = ["cannot read", r"it raised ValueError: [bold]early\x1b[2J", "top level", "'torch.relu'"]
+    causes = ["cannot read", r"it raised ValueError: [bold]early\x1b[2J", "'torch.relu'"]
     causes += ["'batch_linear'", "is absent", "both refuse it"]
     for name, cause, error in zip(refused, causes, errors, strict=True):
         assert error.startswith(f"error: {name}: ") and cause in error

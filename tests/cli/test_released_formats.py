@@ -23,8 +23,9 @@ def test_a_run_is_resumed_with_all_that_it_had(fusefuzz, runner, tmp_path):
         database.execute("UPDATE facts SET value = ? WHERE name = 'torch'", (json.dumps(runner.catalog.torch),))
     summary = fusefuzz("run", "--resume", "--cases", 12, "--workers", 1, "--no-corpus", "--out", "run").summary
     assert summary["cpu_seconds"] > before["summary"]["cpu_seconds"]
-    for key in ("cases", "passes", "seed"):
+    for key in ("cases", "seed"):
         assert summary[key] == before["summary"][key]
+    assert summary["passes"] == {name: then | {"patterns": {}} for name, then in before["summary"]["passes"].items()}
     for now, then in zip(summary["findings"], before["summary"]["findings"], strict=True):
         assert {key: now[key] for key in then} == then
     assert json.loads((tmp_path / "run/guidance.json").read_text())["hits"] == before["guidance"]["hits"]

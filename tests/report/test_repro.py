@@ -141,6 +141,7 @@ def test_the_folded_text_computes_what_the_case_does(runner):
         text = function_text(case, "cpu", folded)
         scope = {"torch": Patterned(), "F": torch.nn.functional, "operator": operator}
         exec("\n".join([*text.lines, *(f"{name} = {value}" for name, value in text.arguments.items())]), scope)
+        torch.manual_seed(0)
         with torch.no_grad():
             return scope["f"](*(scope[name] for name in text.arguments))
 

@@ -10,7 +10,9 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
 from fuzzer.model.case import Case, Input, Layout, Node, Ref
 from fuzzer.model.errors import InputError, Stopped
@@ -18,6 +20,7 @@ from fuzzer.model.outcomes import DIED
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.requests import ReadCatalog
 from fuzzer.model.routes import Route
+from fuzzer.model.summary import Visit
 from fuzzer.runner import cluster
 from fuzzer.runner.cluster import DaskPool
 from fuzzer.runner.runner import Runner
@@ -77,7 +80,8 @@ def visits(folder):
         return []
     with contextlib.closing(sqlite3.connect(folder / "run.sqlite")) as database:
         with contextlib.suppress(sqlite3.OperationalError):
-            return database.execute("SELECT number, visit FROM visits ORDER BY number").fetchall()
+            rows = database.execute("SELECT number, visit FROM visits ORDER BY number")
+            return [(number, replace(msgspec.json.decode(visit, type=Visit), seconds=0.0)) for number, visit in rows]
         return []
 
 
