@@ -85,7 +85,7 @@ def test_huge_captured_data_is_given_up_before_anything_else_is_tried(investigat
     case = relu_of_addmm(alpha=3)
     tall = tensor("x", 500, 8, data=Data(Fill.CAPTURED, captured=struct.pack("f", 1.0) * 4000))
     found = failing(investigator.runner, replace(case, inputs=(case.inputs[0], tall, case.inputs[2])), "drops_alpha")
-    assert reduction.lightened(investigator.runner, found).case.inputs[1] == tensor("x", 65, 8)
+    assert reduction.lightened(investigator.runner, found).case.inputs[1] == tensor("x", 64, 8)
 
 
 def test_a_crash_that_only_follows_from_a_wrong_dtype_is_filed_under_that(investigator):

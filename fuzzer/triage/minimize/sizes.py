@@ -48,7 +48,9 @@ def _smaller(case: Case, values: Values) -> Iterator[Case]:
         targets = (SMALLEST, SMALLEST + 1, size // 8, size // 2, size - size // 8, size - 1)
         mappings += [{size: target} for target in dict.fromkeys(targets) if SMALLEST <= target < size]
     for mapping in mappings:
-        yield resizing.resized(case, values, mapping)
+        derived = resizing.with_derived(case, values, mapping)
+        if all(new >= min(old, SMALLEST) for old, new in derived.items()):
+            yield resizing.resized(case, values, mapping)
     # Sizes that are equal by chance come apart here.
     for shape in dict.fromkeys(spec.layout.shape for spec in case.inputs):
         for dim in (dim for dim, size in enumerate(shape) if size > SMALLEST):
