@@ -9,6 +9,7 @@ from fuzzer.model import edits
 from fuzzer.model.case import Case, Node, Ref, storage_sizes
 from fuzzer.model.operators import name_of
 from fuzzer.model.outcomes import Outcome
+from fuzzer.model.requests import PATIENCE, SLOW_TO_COMPILE_NODES
 from fuzzer.model.routes import Route, least_route, screening_route
 from fuzzer.model.vocabulary import runs_kernels
 from fuzzer.runner.runner import Runner
@@ -18,10 +19,6 @@ from oracles import Kind, Status
 
 # Past these, a fault of one rewrite drowns in the rounding of all the others, and shrinking the whole is slow.
 LARGE_NODES, LARGE_ELEMENTS = 60, 1 << 22
-SLOW_TO_COMPILE_NODES = 150
-REGIONS_PER_FORM = 2
-# A large graph takes longer for each node than the limits of generated cases allow for.
-PATIENCE = 4.0
 
 
 @dataclass
@@ -89,7 +86,7 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
     for rewrite, names in (region for region in whole.outcome.regions if region[1]):
         nodes = spanned(whole.case, names)
         forms.setdefault((rewrite.name, tuple(node.op for node in nodes)), []).append(frozenset(n.name for n in nodes))
-    chosen = {names for members in forms.values() for names in (members[0], members[-1])[:REGIONS_PER_FORM]}
+    chosen = {names for members in forms.values() for names in (members[0], members[-1])}
     outcomes: dict[frozenset[str], Outcome] = {}
     for names, region in _cut(runner, whole.case, sorted(chosen, key=lambda names: (len(names), sorted(names)))):
         route = max(least_route(region), Route.TRACE)

@@ -15,6 +15,10 @@ T_co = TypeVar("T_co", covariant=True)
 PASSES_SECONDS = 8.0
 COMPILE_SECONDS = 150.0
 SECONDS_PER_NODE = 0.1
+# Compiling a program with more nodes can take minutes.
+SLOW_TO_COMPILE_NODES = 150
+# A user's large graph takes longer for each node than the limits of generated cases allow for.
+PATIENCE = 4.0
 SCRIPT_SECONDS = 600.0
 # The suffix of a model that `torch.export.save` wrote. It stands for a script that compiles and calls the model.
 EXPORTED = ".pt2"

@@ -58,13 +58,10 @@ def resized(case: Case, values: Values, mapping: Mapping[int, int]) -> Case:
 def capped(case: Case, values: Values, largest: int) -> Case:
     """With every size above `largest` cut down to about that. Sizes that differ still do."""
     given = {size for spec in case.inputs for size in spec.layout.shape}
-    split = {size for whole, parts in _regroupings(case, values) if len(whole) == 1 < len(parts) for size in whole}
+    regroupings = list(_regroupings(case, values))
+    split = {size for whole, parts in regroupings if len(whole) == 1 < len(parts) for size in whole}
     sizes = sorted(size for size in given - split - sums_of(case, values).keys() if size > largest)
-    factors = (
-        {size for _, parts in _regroupings(case, values) for size in parts if size > largest} - given
-        if split
-        else set()
-    )
+    factors = {size for _, parts in regroupings for size in parts if size > largest} - given if split else set()
     return resized(
         case, values, {size: min(size, largest + 2 * i) for i, size in enumerate([*sizes, *sorted(factors)])}
     )
