@@ -2,8 +2,10 @@
 
     python benchmarks/models.py [--model NAME]... [--device D] [--dtype T]... [--mode inference|training]... [--jobs N]
 
-Needs transformers, and timm with torchvision. Weights are random. With --full, models have their usual size.
-Exits 1 unless every model has passed.
+Needs transformers, and timm with torchvision. Weights are random and the layers few, but for the pretrained models,
+which are checked only if named. Those are also run plainly, with empty caches, for the ratios.
+With --plant, a pass with a mistake about normalizations is installed, and `fusefuzz minimize` has to find it.
+Exits 1 unless every model has passed or, with --plant, has that pass named in a case of at most 6 operators.
 """
 
 import argparse
@@ -15,35 +17,43 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 TEXT = ("bert", "gpt2", "llama", "t5", "distilbert", "roberta", "mistral", "qwen2", "electra", "albert")
 VISION = ("resnet18", "mobilenetv3_small_050", "vit_tiny_patch16_224", "convnext_atto", "mixer_s32_224")
+PRETRAINED = ("distilbert/distilgpt2", "google-bert/bert-base-uncased", "google-t5/t5-small")
 SMALL = {
     "num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2,
     "intermediate_size": 128, "vocab_size": 512, "num_decoder_layers": 2, "head_dim": 16,
 }  # fmt: skip
 
 
-def step(name: str, device: str, dtype: str, mode: str, size: str) -> None:
+def text_model(name: str) -> Any:
+    import transformers
+
+    if name in PRETRAINED:
+        return transformers.AutoModel.from_pretrained(name, use_cache=False)
+    config = transformers.AutoConfig.for_model(name, use_cache=False, pad_token_id=0)
+    for key, value in SMALL.items():
+        if hasattr(config, key):
+            setattr(config, key, value)
+    return transformers.AutoModel.from_config(config)
+
+
+def step(name: str, device: str, dtype: str, mode: str) -> None:
     """The program that is checked."""
     import torch
 
     torch.manual_seed(0)
-    if name in TEXT:
-        import transformers
-
-        config = transformers.AutoConfig.for_model(name, use_cache=False, pad_token_id=0)
-        for key, value in SMALL.items() if size == "small" else ():
-            if hasattr(config, key):
-                setattr(config, key, value)
-        model, tokens = transformers.AutoModel.from_config(config), torch.randint(500, (2, 16), device=device)
-        inputs = {"input_ids": tokens} | ({"decoder_input_ids": tokens} if name == "t5" else {})
+    if name not in VISION:
+        model, tokens = text_model(name), torch.randint(500, (2, 16), device=device)
+        inputs = {"input_ids": tokens} | ({"decoder_input_ids": tokens} if "t5" in name else {})
     else:
         import timm
 
-        model = timm.create_model(name, **{"depth": 2} if "vit" in name and size == "small" else {})
+        model = timm.create_model(name, **{"depth": 2} if "vit" in name else {})
         side = 224 if "224" in name else 64
         inputs = {"x": torch.randn(2, 3, side, side, device=device, dtype=getattr(torch, dtype))}
     model.to(device, getattr(torch, dtype)).train(mode == "training")
@@ -51,6 +61,16 @@ def step(name: str, device: str, dtype: str, mode: str, size: str) -> None:
         result = torch.compile(model)(**inputs)[0]
     if mode == "training":
         result.float().square().mean().backward()
+
+
+def adds_to_epsilon(graph: Any) -> None:
+    import torch
+
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.rsqrt.default):
+        with graph.inserting_before(node):
+            larger = graph.call_function(torch.ops.aten.add.Tensor, (node.args[0], 1e-3))
+        larger.meta.update(node.meta)
+        node.args = (larger,)
 
 
 def measured(command: list[str]) -> tuple[float, float]:
@@ -63,24 +83,29 @@ def measured(command: list[str]) -> tuple[float, float]:
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
         except psutil.Error:
             continue
-        time.sleep(0.5)
+        time.sleep(1)
     return seconds, peak / (1 << 20)
 
 
 def check(options: argparse.Namespace, name: str, dtype: str, mode: str) -> bool:
-    arguments = ["step", name, options.device, dtype, mode, "full" if options.full else "small"]
+    arguments = ["step", name, options.device, dtype, mode]
     with tempfile.TemporaryDirectory() as scratch:
-        out = (options.out or Path(scratch)) / f"{name}-{dtype}-{mode}"
+        out = (options.out or Path(scratch)) / f"{Path(name).name}-{dtype}-{mode}"
+        command = ["minimize", f"--custom-pass={__file__}:{adds_to_epsilon.__name__}"] if options.plant else ["check"]
         ours = measured(
-            [sys.executable, "-m", "fuzzer", "check", __file__, "--workers=1", f"--out={out}", "--", *arguments]
+            [sys.executable, "-m", "fuzzer", *command, __file__, "--workers=1", f"--out={out}", "--", *arguments]
         )
         summary = json.loads((out / "summary.json").read_text()) if (out / "summary.json").exists() else {}
-        line = f"{name:24} {dtype:9} {mode:10} {ours[0]:5.0f} s {ours[1]:6.0f} MiB"
-        if options.full:
+        line = f"{name:30} {dtype:9} {mode:10} {ours[0]:5.0f} s {ours[1]:6.0f} MiB"
+        if name in PRETRAINED:
             plain = measured(
                 ["env", f"TORCHINDUCTOR_CACHE_DIR={scratch}", f"TMPDIR={scratch}", sys.executable, __file__, *arguments]
             )
             line += f" ({ours[0] / plain[0]:.1f} and {ours[1] / plain[1]:.1f} times a plain run)"
+    if options.plant:
+        found = [(finding["pass"], finding["nodes"]) for finding in summary.get("findings", ())]
+        print(line, *(f"{blamed}, in {nodes} operators" for blamed, nodes in found), sep="  ", flush=True)
+        return bool(found) and all(blamed == adds_to_epsilon.__name__ and nodes <= 6 for blamed, nodes in found)
     result = next(iter(summary.get("files", ())), {"verdict": "none", "fired": {}, "validated": {}})
     counts = f"{sum(result['validated'].values())} of {sum(result['fired'].values())} rewrites validated"
     print(line, result["verdict"], counts, *summary.get("warnings", ()), sep="  ", flush=True)
@@ -89,11 +114,11 @@ def check(options: argparse.Namespace, name: str, dtype: str, mode: str) -> bool
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", action="append", choices=TEXT + VISION)
+    parser.add_argument("--model", action="append", choices=TEXT + VISION + PRETRAINED)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--dtype", action="append")
     parser.add_argument("--mode", action="append", choices=("inference", "training"))
-    parser.add_argument("--full", action="store_true")
+    parser.add_argument("--plant", action="store_true")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()

@@ -19,6 +19,7 @@ from fuzzer.campaign.checking import Checker
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.model import files
 from fuzzer.model.case import Case
+from fuzzer.model.requests import Captured
 from fuzzer.model.routes import Level
 from fuzzer.model.summary import FileVerdict
 from fuzzer.report.folder import write_issues
@@ -47,10 +48,11 @@ def validating(
     _judge(collector.captured(), compiles, save, result)
 
 
-def _judge(captured: Any, compiles: bool, save: Any, result: dict[str, Any]) -> None:
+def _judge(captured: Captured, compiles: bool, save: str | os.PathLike[str] | None, result: dict[str, Any]) -> None:
     __tracebackhide__ = True
-    for case in captured.cases if save is not None else ():
-        files.save(case, Path(save, f"{hashlib.sha256(msgspec.json.encode(case)).hexdigest()[:12]}.json"))
+    if save is not None:
+        for case in captured.cases:
+            files.save(case, Path(save, f"{hashlib.sha256(msgspec.json.encode(case)).hexdigest()[:12]}.json"))
     if not (captured.cases or captured.refusals or captured.differences):
         return
     runner, root = shared_runner(()), Path(tempfile.mkdtemp(prefix="fusefuzz-check-"))

@@ -1,5 +1,6 @@
 """Gives each of a user's files a verdict. A file has passed only if all that it asked for was judged, and agreed."""
 
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -75,11 +76,7 @@ class Checker:
                     self._refuse(result, file.refusal)
                 else:
                     self._watcher.doing(f"reading {result.file}")
-                    path, runner = Path(file.name), self._runner
-                    self._check(
-                        given.collect(runner, path, file.case, self._device, self._extra, arguments=file.arguments),
-                        result,
-                    )
+                    self._check_file(file, result)
             except InputError as error:
                 self._refuse(result, f"{result.file}: {error}")
             except Stopped:
@@ -92,6 +89,11 @@ class Checker:
         self._check(found, result)
         return result.verdict
 
+    def _check_file(self, file: Submitted, result: FileResult) -> None:
+        with tempfile.TemporaryDirectory(prefix="fusefuzz-data-") as folder:
+            path, options = Path(file.name), (self._device, self._extra, self._compiles, file.arguments, Path(folder))
+            self._check(given.collect(self._runner, path, file.case, *options), result)
+
     def _check(self, found: given.Given, result: FileResult) -> None:
         self._investigator.use(found.runner)  # two scripts may each have a pass of the same name
         for refusal in found.refusals:
@@ -102,7 +104,7 @@ class Checker:
         labels = [f"{result.file}{f' #{i + 1}' * several}" for i in range(len(found.cases))]
         places = found.places or (dict[str, str](),) * len(labels)
         outcomes = [self._judge(*each, result, whole) for each in zip(labels, found.cases, places, strict=True)]
-        result.not_judged += found.notes
+        result.not_judged += [*found.notes, *(f"not judged: {part}" for part in found.unjudged)]
         self.summary.warnings += [_as_text(f"{result.file}: {note}") for note in result.not_judged]
         if found.differences and result.verdict is not FileVerdict.FAILED:
             result.verdict = FileVerdict.FAILED
@@ -114,7 +116,7 @@ class Checker:
         for label, outcome in zip(labels, outcomes, strict=True):
             if outcome.status in (Status.INVALID, Status.INCONCLUSIVE):
                 self.summary.lacks_verdict(_as_text(f"{label} is {outcome.status}: {outcome.detail}"))
-        if not outcomes and any("not judged" in note for note in found.notes):
+        if not outcomes and found.unjudged:
             self._doubt(result, "no part of it could be judged")
         elif whole and not found.differences and all(outcome.status is Status.PASSED for outcome in outcomes):
             result.verdict = FileVerdict.PASSED

@@ -21,17 +21,11 @@ from fuzzer.runner.environment import script_environment
 from fuzzer.runner.runner import Runner
 
 
-@dataclass(frozen=True)
-class Given:
-    """The cases of one file, and a runner that knows their passes. The rest is as in `Captured`."""
+@dataclass(frozen=True, kw_only=True)
+class Given(Captured):
+    """The cases of one file, and a runner that knows their passes."""
 
-    cases: tuple[Case, ...]
     runner: Runner
-    refusals: tuple[str, ...] = ()
-    omissions: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    differences: tuple[str, ...] = ()
-    places: tuple[dict[str, str], ...] = ()
 
 
 def read(path: Path) -> Case | None:
@@ -64,11 +58,19 @@ def collect(
     extra: Sequence[str],
     compiles: bool = True,
     arguments: Sequence[str] = (),
+    folder: Path | None = None,
 ) -> Given:
-    """What there is to judge in a file, on `device` and with the `extra` passes. Raises InputError to refuse it."""
+    """What there is to judge in a file, on `device` and with the `extra` passes. Raises InputError to refuse it.
+
+    With a `folder`, a script's cases keep their large data there.
+    """
     if case is not None:
         _check_passes(runner, case)
-    found = _captured(runner, path, arguments) if case is None else Given((case,), runner)
+    found = (
+        Given((case,), runner=runner)
+        if case
+        else _captured(runner, CaptureScript(path.resolve(), tuple(arguments), folder))
+    )
     cases = tuple(
         replace(each, device=device or each.device, extra_passes=tuple(dict.fromkeys((*each.extra_passes, *extra))))
         for each in found.cases
@@ -79,12 +81,12 @@ def collect(
     return dataclasses.replace(found, cases=cases)
 
 
-def _captured(runner: Runner, path: Path, arguments: Sequence[str]) -> Given:
+def _captured(runner: Runner, request: CaptureScript) -> Given:
     try:
-        captured = runner.executor.run(CaptureScript(path.resolve(), tuple(arguments)), fresh=True)
+        captured = runner.executor.run(request, fresh=True)
     except WorkerLost as lost:
         raise InputError(f"the script could not be followed to its end: {lost.reason}") from None
-    if not (captured.cases or captured.refusals or captured.notes or captured.differences):
+    if not (captured.cases or captured.refusals or captured.notes or captured.unjudged or captured.differences):
         why = captured.ending or "it ended without calling a function compiled with Inductor"
         raise InputError(f"the script compiled nothing: {why}")
     return of_captured(runner, captured)
@@ -101,15 +103,7 @@ def of_captured(runner: Runner, captured: Captured) -> Given:
     ]
     custom = (*own.values(), *(other for other in runner.custom if other.name not in own))
     runner = dataclasses.replace(runner, custom=custom, catalog=runner.catalog.with_extra(captured.custom))
-    return Given(
-        captured.cases,
-        runner,
-        captured.refusals,
-        tuple(omissions),
-        captured.notes,
-        captured.differences,
-        captured.places,
-    )
+    return Given(**vars(dataclasses.replace(captured, omissions=tuple(omissions))), runner=runner)
 
 
 def _check_passes(runner: Runner, case: Case) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Node, Ref, storage_sizes
-from fuzzer.model.operators import name_of
+from fuzzer.model.operators import name_of, written_by
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import PATIENCE, SLOW_TO_COMPILE_NODES
 from fuzzer.model.routes import Route, least_route, screening_route
@@ -91,15 +91,13 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
     for names, region in _cut(runner, whole.case, sorted(chosen, key=lambda names: (len(names), sorted(names)))):
         route = max(least_route(region), Route.TRACE)
         outcomes[names] = outcome = runner.probe(region, route, patience=PATIENCE)
-        if outcome.failure and outcome.failure.event and outcome.failure.kind not in (Kind.STRIDE, Kind.ALIAS):
-            judged.result = Failing(
-                region, outcome, route
-            )  # strides and aliases count only at the program's own outputs
+        if outcome.failure and outcome.failure.event and not _agrees(outcome):
+            judged.result = Failing(region, outcome, route)
             return judged
     for (name, _), members in forms.items():
         tried = [outcomes[names] for names in members if names in outcomes]
         again = [outcome for outcome in tried if name in {rewrite.name for rewrite in outcome.fired}]
-        unsure = any(outcome.status in (Status.INCONCLUSIVE, Status.INVALID) for outcome in tried)
+        unsure = not all(map(_agrees, tried))
         judged.validated[name] += len(members) * (bool(again) and not unsure)
         doubtful = doubtful or unsure
     if whole.outcome.status is Status.INCONCLUSIVE and +judged.validated and not doubtful:
@@ -108,13 +106,29 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
     return judged
 
 
+def _agrees(region: Outcome) -> bool:
+    """Strides and aliases count only at the program's own outputs."""
+    return region.failure.kind in (Kind.STRIDE, Kind.ALIAS) if region.failure else region.status is Status.PASSED
+
+
 def _cut(runner: Runner, case: Case, regions: list[frozenset[str]]) -> list[tuple[frozenset[str], Case]]:
     computed = {node.name for node in case.nodes}
     inner = ((names, node) for names in regions for node in case.nodes if node.name in names)
     reaching = frozenset(ref for names, node in inner for ref in node.refs() if ref.name in computed - names)
     values = runner.describe(case, captures=reaching) if regions else {}
     cuts = ((names, edits.cut(replace(case, later_calls=()), values, computed - names)) for names in regions if values)
-    return [(names, pruned) for names, region in cuts if region and (pruned := edits.pruned(region)).nodes]
+    return [
+        (names, _updating_copies(pruned)) for names, region in cuts if region and (pruned := edits.pruned(region)).nodes
+    ]
+
+
+def _updating_copies(region: Case) -> Case:
+    """What was a result is an input now, and autograd lets no input be updated in place."""
+    written = {ref for node in region.nodes for ref in written_by(node)}
+    leaves = [Ref(spec.name) for spec in region.inputs if spec.requires_grad and Ref(spec.name) in written]
+    copies = {leaf: Node(f"copy of {leaf.name}", "Tensor.clone", (leaf,)) for leaf in leaves}
+    region = edits.substituted(region, {leaf: Ref(node.name) for leaf, node in copies.items()})
+    return replace(region, nodes=(*copies.values(), *region.nodes))
 
 
 def _without_dropout(node: Node) -> Node:

@@ -176,26 +176,32 @@ class Captured:
     """`refusals` say why a graph is not among `cases`. `ending` says how the script ended, if not normally.
 
     `omissions` say what else the cases lack of what the script did: settings, patterns or calls. `notes` name
-    what was cut out of them, and `differences` how a graph with such a part went wrong when it was compiled whole.
+    what was cut out of them and judged only in the whole graph, and `unjudged` what was not judged at all.
+    `differences` say how a graph with such a part went wrong when it was compiled whole.
     `places` has, by the names of nodes, where each case's calls stand in the user's program.
     """
 
     cases: tuple[Case, ...]
-    custom: tuple[CustomPass, ...]
-    refusals: tuple[str, ...]
-    ending: str | None
+    custom: tuple[CustomPass, ...] = ()
+    refusals: tuple[str, ...] = ()
+    ending: str | None = None
     omissions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    unjudged: tuple[str, ...] = ()
     differences: tuple[str, ...] = ()
     places: tuple[dict[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
 class CaptureScript(Request[Captured]):
-    """For a fresh worker. The script's graphs run in eager, so it gets past any fault of the compiler."""
+    """For a fresh worker. The script's graphs run in eager, so it gets past any fault of the compiler.
+
+    With a `folder`, which all workers have to share, the cases keep their large data there.
+    """
 
     path: Path
     arguments: tuple[str, ...] = ()
+    folder: Path | None = None
 
     @property
     def seconds(self) -> float:

@@ -6,12 +6,13 @@ import linecache
 import math
 import operator
 from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from msgspec.structs import replace
 
-from fuzzer.model import source
+from fuzzer.model import mapped, source
 from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
@@ -47,6 +48,8 @@ def input_maker(case: Case, call: int = 0) -> Callable[[], list[torch.Tensor]]:
 
     def captured(position: int) -> torch.Tensor:
         data, dtype = specs[position].data.captured, getattr(torch, specs[position].dtype)
+        if file := mapped.file_of(data):  # only the pages that a run writes to are copied
+            return torch.from_file(str(file), shared=False, size=len(data) // dtype.itemsize, dtype=dtype)
         return torch.frombuffer(bytearray(data), dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)
 
     build = _defined("\n    ".join(["def f():", *lines, f"return [{', '.join(variables)}]"]), captured=captured)
@@ -135,13 +138,17 @@ def data_like(tensor: torch.Tensor) -> Data:
     return Data() if 0.1 < size < 10 or not size else Data(value=10.0 ** round(math.log10(size / 3)))
 
 
-def captured_data(tensor: torch.Tensor, size: int, start: int = 0) -> Data:
-    """The storage's bytes. `poison` only carries a NaN over to the recipe that may replace them."""
+def captured_data(tensor: torch.Tensor, size: int, start: int = 0, folder: Path | None = None) -> Data:
+    """The storage's bytes. `poison` only carries a NaN over to the recipe that may replace them.
+
+    With a `folder`, large data is kept there.
+    """
     flat = tensor.detach().as_strided((size,), (1,), start).cpu().contiguous()
     poison = None
     if flat.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         poison = next((str(value) for value in flat[~flat.isfinite()][:1].tolist()), None)
-    return Data(Fill.CAPTURED, poison=poison, captured=ctypes.string_at(flat.data_ptr(), flat.nbytes) if size else b"")
+    data = ctypes.string_at(flat.data_ptr(), flat.nbytes) if size else b""
+    return Data(Fill.CAPTURED, poison=poison, captured=mapped.stored(data, folder))
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

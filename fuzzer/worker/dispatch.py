@@ -31,7 +31,9 @@ perform.register(requests.ReadParameters, lambda request: operator_table.optiona
 perform.register(requests.SurveyPass, instances.survey)
 perform.register(requests.Instantiate, instances.instantiate)
 perform.register(requests.ReadPassForm, lambda request: custom.load_form(request.custom))
-perform.register(requests.CaptureScript, lambda request: capture_script(request.path, request.arguments))
+perform.register(
+    requests.CaptureScript, lambda request: capture_script(request.path, request.arguments, request.folder)
+)
 
 
 @perform.register

@@ -1,5 +1,7 @@
 """Programs as engineers have them. The faults are planted, and graphs are judged without generating code."""
 
+import pickle
+import struct
 import subprocess
 import sys
 import textwrap
@@ -81,7 +83,7 @@ def test_an_exported_model_for_aotinductor_and_as_a_file(collect, runner, tmp_pa
         assert torch._inductor.aoti_load_package(package)(torch.randn(4, 3)).shape == (4, 2)
     """)
     assert set(statuses(found)) == {Status.PASSED}
-    assert "AOTInductor" in found.notes[0]
+    assert "AOTInductor" in found.unjudged[0]
     assert given.collect(runner, tmp_path / "model.pt2", None, None, (), compiles=False).cases
 
 
@@ -164,3 +166,53 @@ def test_the_pytest_option_fails_a_test_that_passes_by_itself(tmp_path):
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert "1 failed, 1 passed" in output
     assert "drops_alpha is wrong" in output
+
+
+def test_a_region_may_update_what_reaches_it(runner):
+    nodes = [call(f"t{i}", "torch.tanh", f"t{i - 1}" if i else "x") for i in range(70)]
+    nodes += [call("m", "torch.mul", "t69", 2), call("y", "Tensor.addmm_", "m", "w", "w", alpha=2)]
+    inputs = [tensor("x", 8, 8, requires_grad=True), tensor("w", 8, 8)]
+    case = case_of(inputs, nodes, training=True, extra_passes=("drops_alpha",))
+    judged = judge_given(with_planted(runner, "drops_alpha"), case, False, compiles=False)
+    assert [node.op for node in judged.result.case.nodes] == ["Tensor.clone", "Tensor.addmm_"]
+
+
+def test_large_data_stays_in_files_that_no_run_changes(runner, tmp_path):
+    (tmp_path / "script.py").write_text("import torch\ntorch.compile(lambda w: w.add_(1).sum())(torch.ones(1 << 18))")
+    (tmp_path / "data").mkdir()
+    found = given.collect(runner, tmp_path / "script.py", None, None, (), False, folder=tmp_path / "data")
+    assert len(pickle.dumps(found.cases)) < 10_000
+    assert statuses(found) == [Status.PASSED]
+    files.save(found.cases[0], tmp_path / "case.json")
+    assert files.load(tmp_path / "case.json").inputs[0].data.captured == struct.pack("f", 1) * (1 << 18)
+
+
+def test_a_subclass_is_cut_out(collect):
+    found = collect("""
+        from torch.testing._internal.two_tensor import TwoTensor
+        torch.compile(lambda x, two: (x @ x, two.t()))(torch.randn(20, 20), TwoTensor(torch.eye(3), torch.eye(3)))
+    """)
+    assert statuses(found) == [Status.PASSED]
+    assert [node.op for node in found.cases[0].nodes] == ["operator.matmul"]
+    (part,) = (*found.notes, *found.unjudged)
+    assert "t of a TwoTensor" in part
+
+
+@pytest.mark.gpu
+def test_flex_attention_and_a_triton_kernel_are_cut_out(collect):
+    found = collect("""
+        import triton, triton.language as tl
+        from torch.nn.attention.flex_attention import flex_attention
+        @triton.jit
+        def doubles(x, out, N: tl.constexpr):
+            tl.store(out + tl.arange(0, N), 2 * tl.load(x + tl.arange(0, N)))
+        def launches(x):
+            doubles[(1,)](x.sin(), out := torch.empty_like(x), 64)
+            return out.cos()
+        torch.compile(launches)(torch.randn(64, device="cuda"))
+        torch.compile(lambda q: flex_attention(q.sin(), q, q).cos())(torch.randn(1, 2, 128, 16, device="cuda"))
+    """)
+    assert statuses(found) == [Status.PASSED] * 2
+    assert [sum("sin" in n.op or "cos" in n.op for n in case.nodes) for case in found.cases] == [2, 2]
+    parts = " ".join((*found.notes, *found.unjudged))
+    assert "triton_kernel" in parts and "flex_attention" in parts

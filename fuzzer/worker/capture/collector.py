@@ -36,8 +36,8 @@ _BOOKKEEPING = re.compile(
 
 
 @contextlib.contextmanager
-def collecting(compiles: bool) -> Iterator["Collector"]:
-    collector = Collector(compiles)
+def collecting(compiles: bool, folder: Path | None = None) -> Iterator["Collector"]:
+    collector = Collector(compiles, folder)
     torch._dynamo.reset()  # what was compiled earlier would not come to Inductor again
     try:
         with intercepting(collector.on_graph):
@@ -47,11 +47,15 @@ def collecting(compiles: bool) -> Iterator["Collector"]:
 
 
 class Collector:
-    """If it `compiles`, the graphs run as Inductor compiles them. Otherwise they run in eager."""
+    """If it `compiles`, the graphs run as Inductor compiles them. Otherwise they run in eager.
 
-    def __init__(self, compiles: bool) -> None:
-        self.is_open, self._compiles = True, compiles
+    With a `folder`, the cases keep their large data there.
+    """
+
+    def __init__(self, compiles: bool, folder: Path | None) -> None:
+        self.is_open, self._compiles, self._folder = True, compiles, folder
         self.notes: list[str] = []
+        self.unjudged: list[str] = []
         self._differences: list[str] = []
         self.custom: dict[str, CustomPass] = {}
         self.refusals: list[str] = []
@@ -69,9 +73,16 @@ class Collector:
     def captured(self, ending: str | None = None) -> Captured:
         pairs = [(case, calls.places) for calls in self._graphs for case in _as_cases(calls.kept)]
         cases, places = tuple(case for case, _ in pairs), tuple(places for _, places in pairs)
-        custom, notes = tuple(self.custom.values()), tuple(dict.fromkeys(self.notes))
         return Captured(
-            cases, custom, tuple(self.refusals), ending, self._omissions(), notes, tuple(self._differences), places
+            cases,
+            tuple(self.custom.values()),
+            tuple(self.refusals),
+            ending,
+            self._omissions(),
+            tuple(dict.fromkeys(self.notes)),
+            tuple(dict.fromkeys(self.unjudged)),
+            tuple(self._differences),
+            places,
         )
 
     def on_graph(
@@ -100,7 +111,7 @@ class Collector:
                     if cuts:
                         held, given = self._cut(number, module, args, compiled)
                     if any(node.op.startswith("call") for node in held.graph.nodes):
-                        calls.add(*_case_of(held, given, config, extra))
+                        calls.add(*_case_of(held, given, config, extra, self._folder))
                 except InputError as error:
                     done = True
                     self.refusals.append(f"graph {number} cannot be held in a case: {error}")
@@ -120,7 +131,7 @@ class Collector:
     ) -> tuple[fx.GraphModule, list[Any]]:
         """No worker can be sent what a case cannot hold, so the whole graph is compared with eager here."""
         held, given, left_out = cutting.held_part(module, args)
-        how = "judged only as a part of the whole graph"
+        part, doubt = f"graph {number}: {', '.join(left_out)}", ""
         if compiled:
             trains = torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
             # The graph was traced for this grad mode, whether or not any input wants a gradient.
@@ -133,8 +144,11 @@ class Collector:
             if verdict.failed:
                 self._differences.append(f"graph {number} differs from eager: {verdict.detail}")
             elif verdict.status is not Status.PASSED:
-                how = f"not judged ({verdict.detail})"
-        self.notes += [f"graph {number}: {', '.join(left_out)}: {how}"] * bool(left_out)
+                doubt = verdict.detail or verdict.status
+        if left_out and doubt:
+            self.unjudged.append(f"{part} ({doubt})")
+        elif left_out:
+            self.notes.append(f"{part}: judged only as a part of the whole graph")
         return held, given
 
     def _custom_passes(self, settings: dict[str, Any], number: int) -> tuple[str, ...]:
@@ -205,10 +219,10 @@ def _plain(value: Any) -> Any:
 
 
 def _case_of(
-    module: fx.GraphModule, args: Sequence[Any], config: dict[str, Any], extra: tuple[str, ...]
+    module: fx.GraphModule, args: Sequence[Any], config: dict[str, Any], extra: tuple[str, ...], folder: Path | None
 ) -> tuple[Case, dict[str, str]]:
     graph = Converter(module, args)
-    inputs, kind = graph.inputs(), graph.device.type
+    inputs, kind = graph.inputs(folder), graph.device.type
     if kind not in ("cpu", "cuda"):
         raise InputError(f"it runs on {kind}")
     case = Case(

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -60,7 +61,8 @@ class Converter:
         for node in module.graph.nodes:
             self._convert(node)
 
-    def inputs(self) -> tuple[Input, ...]:
+    def inputs(self, folder: Path | None = None) -> tuple[Input, ...]:
+        """With a `folder`, large data is kept there."""
         specs, owners, tensors = [], dict[tuple[int, torch.dtype], str](), {}
         for name, tensor, dynamic in self._tensors:
             owner = owners.setdefault((tensor.untyped_storage()._cdata, tensor.dtype), name)
@@ -72,7 +74,8 @@ class Converter:
             )
             tensors[name] = tensor
         sizes = storage_sizes(specs)
-        return tuple(s if s.base else replace(s, data=captured_data(tensors[s.name], sizes[s.name])) for s in specs)
+        data = {name: captured_data(tensors[name], size, folder=folder) for name, size in sizes.items()}
+        return tuple(replace(spec, data=data.get(spec.name, spec.data)) for spec in specs)
 
     def _input(self, name: str, tensor: torch.Tensor, dynamic: tuple[int, ...] = ()) -> Ref:
         if not is_plain(tensor) or tensor.device not in (self.device, torch.device("cpu")):

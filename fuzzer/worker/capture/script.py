@@ -19,13 +19,13 @@ from fuzzer.worker.capture.collector import collecting
 from oracles.differential import describe
 
 
-def capture_script(path: Path, arguments: Sequence[str]) -> Captured:
+def capture_script(path: Path, arguments: Sequence[str], folder: Path | None) -> Captured:
     ending = None
     sys.argv = [str(path), *arguments]
     sys.path.insert(0, str(path.parent))
     with (
-        collecting(compiles=False) as collector,
-        entry_points.redirected(lambda note: collector.notes.append(f"not judged: {note}")),
+        collecting(compiles=False, folder=folder) as collector,
+        entry_points.redirected(collector.unjudged.append),
         contextlib.redirect_stdout(io.StringIO()),
         admitting() as operators,
     ):
