@@ -25,6 +25,8 @@ class Program:
         self.roundings = [rounding_of(step, narrowest) for step in tape.steps]
         self.narrow: set[int] = set()  # steps that have no float64 form
         last_use = {place.storage: i for i, step in self.steps.items() for place in (*step.operands, *step.made)}
+        # A result that nothing reads may have any shape, as a batch norm's statistics do in evaluation.
+        self.read = {place.storage for step in tape.steps for place in step.operands} | {p.storage for p in kept}
         self.expiring: list[list[int]] = [[] for _ in tape.steps]
         for storage in last_use.keys() - {place.storage for place in kept}:
             self.expiring[last_use[storage]].append(storage)
@@ -109,7 +111,11 @@ class Replay:
             args = _with_limits_of(step.args[0].dtype, args)
         results = flatten(self._call(index, args, kwargs))
         for place, value in zip(step.results, results, strict=True):
-            if place is not None and value is not None:
+            if (
+                place is not None
+                and value is not None
+                and (place is step.results[0] or place.storage in self._program.read)
+            ):
                 if value.shape != place.shape:
                     raise Unjudgeable(f"the shape that {step.op} returns depends on the data or the device")
                 self.view(place).copy_(value)

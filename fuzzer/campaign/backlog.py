@@ -13,7 +13,7 @@ WAITING_PER_FAULT = 200
 class Pending:
     """`likely` is the finding that it resembles, if it is here only to check that no second fault hides there."""
 
-    number: int
+    number: int | None
     failing: Failing
     likely: str | None = None
 

@@ -29,7 +29,7 @@ from fuzzer.model.summary import PassCounts, Summary, Visit, visit_of
 from fuzzer.runner.runner import Runner
 from fuzzer.scale import sampling
 from fuzzer.sources.generator import LARGE
-from fuzzer.sources.mixer import Mixer
+from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 from oracles import Status
@@ -40,6 +40,8 @@ IDLE_SECONDS = 0.02
 
 
 class Campaign:
+    """A review of a change overrides how cases are made, probed and offered, and whose findings count."""
+
     def __init__(
         self,
         runner: Runner,
@@ -57,9 +59,9 @@ class Campaign:
         level = plan.search.level
         exclusive = bool(selection.passes or selection.custom)
         policy = Policy(plan.minimize, level is not Level.PASSES, merges=True, prefers_cpu="cpu" in selection.devices)
-        self._investigator = Investigator(runner, root, policy, corpus, on_finding, started)
+        self._investigator = self._new_investigator(policy, on_finding, started)
         self._investigator.known.on_trial = self._book_replay
-        self._intake = Intake(self._investigator, store, self.under_test, exclusive, bounded=plan.seconds < math.inf)
+        self._intake = Intake(self._investigator, store, self.under_test, self._is_exclusive, bounded=plan.is_limited)
         self._summary = Summary(torch=runner.catalog.torch)
         self._stages, self._unhooked = {name for name, t in runner.catalog.targets.items() if t.stage}, set[str]()
         self._done: set[int] = set()
@@ -72,7 +74,7 @@ class Campaign:
         self._entries = deque(sorted(replayed, key=lambda entry: entry.explains(runner.catalog.torch)))
         self._guidance = self._restored_guidance(exclusive)
         self._position = 0
-        self._sample = CompileSample(plan.seconds < math.inf)
+        self._sample = CompileSample(plan.is_limited)
         self._schedule = Schedule(started, plan.seconds, lean=not plan.minimize)
         self._lock = threading.RLock()
         self._stopped = threading.Event()
@@ -114,7 +116,7 @@ class Campaign:
                 cases=cases,
                 passes=dict(self._summary.passes),
                 sources=dict(self._summary.sources),
-                findings=list(self._investigator.findings.values()),
+                findings=self._findings(),
             )
             summary.warnings = [
                 f"{stage} changed graphs outside the hooked passes; that is judged, but cannot be switched off"
@@ -124,6 +126,18 @@ class Campaign:
         if complete:
             cases.elsewhere, cases.untriaged = self._store.count_elsewhere(), len(self._store.untriaged())
         return summary
+
+    def _new_investigator(self, policy: Policy, on_finding: Callable[[Finding], None], started: float) -> Investigator:
+        return Investigator(self._runner, self._root, policy, self._corpus, on_finding, started)
+
+    @property
+    def _is_exclusive(self) -> bool:
+        """Whether only the passes under test can have findings."""
+        return bool(self._search.selection.passes or self._search.selection.custom)
+
+    def _findings(self) -> list[Finding]:
+        with self._investigator.lock:
+            return list(self._investigator.findings.values())
 
     def _restored_guidance(self, exclusive: bool) -> guidance.Guidance:
         own = self._root / guidance.FILE
@@ -149,8 +163,7 @@ class Campaign:
 
     def _count_red(self) -> int:
         """The causes that fail the run."""
-        with self._investigator.lock:
-            return len({f.cause for f in self._investigator.findings.values() if f.fails_run and f.count > 0})
+        return len({finding.cause for finding in self._findings() if finding.fails_run and finding.count > 0})
 
     def _has_enough(self) -> bool:
         return self._count_red() >= (self._plan.max_findings or math.inf)
@@ -229,11 +242,12 @@ class Campaign:
                     )
                 return functools.partial(self._revisit, self._untriaged.popleft()) if self._untriaged else None
             case Work.CORPUS:
-                return functools.partial(self._intake.replay, self._entries.popleft())
+                return functools.partial(self._replay, self._entries.popleft())
             case Work.COMPILE:
                 return functools.partial(self._compile, *self._sample.take())
             case Work.SCALE:
                 return self._grow
+        raise AssertionError(f"nothing does {work}")
 
     def _grow(self) -> None:
         search, number = self._search, self._search.number(self._position)
@@ -243,12 +257,12 @@ class Campaign:
 
     def _screen(self, position: int, parent: guidance.Genome | None, has_lead: bool) -> None:
         search, number = self._search, self._search.number(position)
-        began, made = time.monotonic(), self._mixer.case(search.seed, number, parent, has_lead)
+        began, made = time.monotonic(), self._make(number, parent, has_lead)
         case, catalog = made.case, self._runner.catalog
         route, sought = screening_route(case, catalog), self.under_test | made.aims
         if search.level is Level.COMPILE:
             case, route = perhaps_autotuned(case), Route.COMPILE
-        outcome = self._runner.probe(case, route, screening=True, coverage=search.coverage)
+        outcome = self._probe(case, route)
         visit = visit_of(case, outcome, route, catalog, sought)
         visit = replace(visit, source=made.source, seconds=round(time.monotonic() - began, 3))
         self._record(number, case, outcome, route, visit)
@@ -257,12 +271,24 @@ class Campaign:
             worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO and made.source != LARGE
             self._guidance.learn(position, made.genome if worthy else None, guidance.features_of(outcome, sought))
             if search.level is None:
-                self._sample.offer(number, case, visit, {r.name for r in outcome.deferred} & self.under_test)
+                self._offer(number, case, visit, outcome)
         self._hand_over(number, case, outcome, route)
+
+    def _make(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
+        return self._mixer.case(self._search.seed, number, parent, has_lead)
+
+    def _probe(self, case: Case, route: Route) -> Outcome:
+        return self._runner.probe(case, route, screening=True, coverage=self._search.coverage)
+
+    def _offer(self, number: int, case: Case, visit: Visit, outcome: Outcome) -> None:
+        self._sample.offer(number, case, visit, {rewrite.name for rewrite in outcome.deferred} & self.under_test)
+
+    def _replay(self, entry: entries.Entry) -> None:
+        self._intake.replay(entry)
 
     def _compile(self, number: int, case: Case, earlier: Visit) -> None:
         case = perhaps_autotuned(case)
-        outcome = self._runner.probe(case, Route.COMPILE, screening=True)
+        outcome = self._probe(case, Route.COMPILE)
         visit = visit_of(case, outcome, Route.COMPILE, self._runner.catalog, self.under_test, earlier)
         self._record(number, case, outcome, Route.COMPILE, visit)
         self._hand_over(failure_key(number, visit), case, outcome, Route.COMPILE)
@@ -273,7 +299,7 @@ class Campaign:
             self._summary.count(visit)
             self._unhooked.update(rewrite.name for rewrite in outcome.fired if rewrite.name in self._stages)
 
-    def _hand_over(self, number: int, case: Case, outcome: Outcome, route: Route) -> None:
+    def _hand_over(self, number: int | None, case: Case, outcome: Outcome, route: Route) -> None:
         if outcome.failure:
             with self._lock:
                 self._schedule.begin(threading.get_ident(), Work.TRIAGE)

@@ -22,8 +22,8 @@ class CompileSample:
     In a run with no time limit, the sample depends only on the cases' numbers.
     """
 
-    def __init__(self, limited: bool) -> None:
-        self._limited = limited
+    def __init__(self, limited: bool, every: int = EVERY) -> None:
+        self._limited, self._every = limited, every
         self._waiting: defaultdict[str, deque[tuple[int, Case, Visit]]] = defaultdict(
             lambda: deque(maxlen=WAITING_PER_PATTERN if limited else None)
         )
@@ -41,7 +41,10 @@ class CompileSample:
             name = min(deferred)
             wanted = not self._turns[name] or traits_of(case) if self._limited else number % DEFERRED_EVERY == 0
         else:
-            name, wanted = "", visit.status is Status.PASSED and visit.newly_rewritten and number % EVERY == 7
+            name, wanted = (
+                "",
+                visit.status is Status.PASSED and visit.newly_rewritten and (number - 7) % self._every == 0,
+            )
         if wanted:
             self._waiting[name].append((number, case, visit))
 

@@ -4,15 +4,16 @@ import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from fuzzer.model import files
+from fuzzer.model import files, storage
 from fuzzer.model.case import Case
 from fuzzer.model.errors import Stopped, WorkerLost
 from fuzzer.model.evidence import Evidence
 from fuzzer.model.findings import Finding, Identity, Novelty
 from fuzzer.model.outcomes import DIED, Failure
 from fuzzer.model.requests import RunRepro
-from fuzzer.report import folder
+from fuzzer.report import folder, regression_test
 from fuzzer.report.issue import title_of
 from fuzzer.report.pass_files import copies_of
 from fuzzer.report.repro import repro_script
@@ -22,11 +23,22 @@ from fuzzer.triage.faults import Failing
 from oracles import Kind
 
 
+class Control(Protocol):
+    """Another torch, with which an investigation compares its own."""
+
+    def wants(self, failing: Failing) -> bool:
+        """Whether a failure is still of the kind that is being looked for."""
+
+    def examine(self, name: str, failing: Failing, cause: Cause, evidence: Evidence) -> None:
+        """Try the case of a finding that is about to be filed, and add to its evidence."""
+
+
 @dataclass
 class Filer:
     runner: Runner
     root: Path
     started: float
+    control: Control | None = None
 
     def file(
         self,
@@ -40,6 +52,8 @@ class Filer:
     ) -> Finding:
         """`failing` has the case that the folder will hold. `name` is for an entry, whose id is whatever it says."""
         case, name = failing.case, name or identity.id
+        if self.control and status is not Novelty.FLAKY:
+            self.control.examine(name, failing, cause, evidence)
         target = self.runner.catalog.targets.get(identity.pass_name or "")
         finding = Finding(
             id=name,
@@ -66,7 +80,7 @@ class Filer:
         return finding
 
     def _write(self, finding: Finding, case: Case, evidence: Evidence) -> None:
-        runner, compiled = self.runner, bool(evidence.ablation)
+        runner, compiled = self.runner, "inductor" in evidence.ablation
         title, forms = f"{title_of(finding)}. Seen on torch {runner.catalog.torch}.", runner.pass_forms(case)
         folded, plain = (repro_script(case, evidence.failure, title, forms, fold) for fold in (True, False))
         # Folding can reorder calls and redraw data, so it is kept only if it is seen to fail, or nothing can be seen.
@@ -75,6 +89,9 @@ class Filer:
         if finding.status is Novelty.NEW or compiled:
             evidence.environment = runner.environment()
         folder.write_finding(self.root, finding, case, script, evidence, runner.catalog, forms)
+        if evidence.expected:
+            test = regression_test.regression_test(finding, title, case, evidence, forms)
+            storage.write_text(self.root / finding.dir / regression_test.FILE, test)
 
 
 def _fails(runner: Runner, script: str, case: Case, failure: Failure) -> bool:

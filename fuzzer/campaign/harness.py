@@ -1,8 +1,9 @@
 """What every command that runs cases does around its own work: claim a folder, start workers, write the summary."""
 
 import contextlib
+import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -27,19 +28,24 @@ class Harness:
     devices: Sequence[str] = field(default_factory=tuple)
 
 
+def workers_for(workers: int | None, devices: Sequence[str] | None, pools: int = 1) -> tuple[int, bool]:
+    """The width of each local pool, and whether it sees the GPUs."""
+    gpu = machine_has_gpu() and (devices is None or any(device != "cpu" for device in devices))
+    return workers or default_width(gpu, pools), gpu
+
+
 @contextlib.contextmanager
 def executor_for(
     workers: int | None, devices: Sequence[str] | None, scheduler: str | None = None
 ) -> Iterator[Executor]:
     """Workers for these devices. None means whatever the machine has."""
-    gpu = machine_has_gpu() and (devices is None or any(device != "cpu" for device in devices))
     if scheduler:
         from fuzzer.runner.cluster import DaskPool
 
         with DaskPool(scheduler, workers, needs_gpu=any(map(is_gpu, devices or ()))) as cluster:
             yield cluster
     else:
-        with LocalPool(workers or default_width(gpu), gpu) as pool:
+        with LocalPool(*workers_for(workers, devices)) as pool:
             yield pool
 
 
@@ -52,12 +58,15 @@ def harnessed(
     custom: tuple[CustomPass, ...] = (),
     scheduler: str | None = None,
     resume: bool = False,
+    workers_of: Callable[[], contextlib.AbstractContextManager[Executor]] | None = None,
 ) -> Iterator[Harness]:
+    """`workers_of` starts the workers, if they are not the usual ones."""
+    workers_of = workers_of or functools.partial(executor_for, workers, devices, scheduler)
     began, stamp, cpu_before = time.monotonic(), datetime.now(UTC).isoformat(timespec="seconds"), _cpu_before()
     with run_folder.claimed(out or run_folder.default_folder(command), resume) as root:
         harness, remote = None, 0.0
         try:
-            with run_folder.space_reserved(root), executor_for(workers, devices, scheduler) as executor:
+            with run_folder.space_reserved(root), workers_of() as executor:
                 harness = Harness(Runner.open(executor, custom), root, devices=devices or ())
                 for device in devices or ():
                     harness.runner.catalog.require_device(device)

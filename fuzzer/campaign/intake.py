@@ -32,7 +32,7 @@ class Intake:
             investigator.findings[finding.id] = finding
             investigator.symptoms += symptoms
 
-    def receive(self, number: int, failing: Failing) -> None:
+    def receive(self, number: int | None, failing: Failing) -> None:
         pending = self._unexplained(Pending(number, failing))
         if pending:
             with self._lock:
@@ -86,6 +86,8 @@ class Intake:
             if rest is None or (self._exclusive and lies_elsewhere(self._runner, rest, self._under_test)):
                 break
             symptom, rest = recognise(self._runner, rest, self._investigator.symptoms_for(rest))
+            if rest and rest is not pending.failing and not self._investigator.is_wanted(rest):
+                symptom, rest = (symptom, None) if symptom else (None, pending.failing)
             if symptom is None:
                 assert rest
                 return Pending(pending.number, rest)

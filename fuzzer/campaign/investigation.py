@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from fuzzer.campaign.filing import Filer
+from fuzzer.campaign.filing import Control, Filer
 from fuzzer.corpus.known import KnownCauses
 from fuzzer.corpus.replay import Result
 from fuzzer.model.case import Case
@@ -55,13 +55,14 @@ class Investigator:
         corpus: Iterable[Entry] = (),
         on_finding: Callable[[Finding], None] = lambda finding: None,
         started: float | None = None,
+        control: Control | None = None,
     ) -> None:
         self.runner, self.root, self.policy, self.on_finding = runner, root, policy, on_finding
         self.known = KnownCauses(runner, corpus, None if policy.confirms else Level.PASSES)
         self.findings: dict[str, Finding] = {}
         self.symptoms: list[Symptom] = []
         self.lock = threading.RLock()
-        self._filer = Filer(runner, root, time.monotonic() if started is None else started)
+        self._filer = Filer(runner, root, time.monotonic() if started is None else started, control)
         self._opening: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
 
     def use(self, runner: Runner) -> None:
@@ -69,6 +70,9 @@ class Investigator:
         if runner is not self.runner:
             self.runner = self._filer.runner = runner
             self.known = KnownCauses(runner, self.known.entries.values(), self.known.level)
+
+    def is_wanted(self, failing: Failing) -> bool:
+        return self._filer.control is None or self._filer.control.wants(failing)
 
     def investigate(self, failing: Failing, effort: Effort, may_reconsider: bool = True) -> str:
         """The id of the finding that this failure is, which is opened if it is the first. It is not yet counted."""
@@ -140,16 +144,17 @@ class Investigator:
             return self.findings[name]
 
     def _cheapest(self, failing: Failing) -> Failing:
-        failing = lightened(self.runner, failing)
+        failing = lighter if self.is_wanted(lighter := lightened(self.runner, failing)) else failing
         if self.policy.prefers_cpu and (device := real_device(failing.case.device)) != failing.case.device:
             case = replace(failing.case, device=device)
-            if failing.failure.shows_like((outcome := failing.probe(self.runner, case)).failure):
-                failing = Failing(case, outcome, failing.route)
+            there = Failing(case, failing.probe(self.runner, case), failing.route)
+            if failing.failure.shows_like(there.outcome.failure) and self.is_wanted(there):
+                failing = there
         return by_cheapest_route(self.runner, failing)
 
     def _shrunk(self, failing: Failing, effort: Effort, passes: tuple[reducer.Pass, ...]) -> tuple[Failing, bool]:
         """A failure that had no event is attributed again, since a smaller case may have one."""
-        least, minimal = shrink(self.runner, failing, effort, passes)
+        least, minimal = shrink(self.runner, failing, effort, passes, self.is_wanted)
         with contextlib.suppress(Stopped):
             if least.culprit and least.only is not None and least.case != failing.case:
                 again = Failing(least.case, least.probe(self.runner, only=None), least.route)

@@ -34,4 +34,8 @@ class Plan:
     minimize: bool = True
     corpus: tuple[Path, ...] = ()
     guidance: Path | None = None
-    examples: tuple[Case, ...] = ()  # the seeds that were cut from the selection's examples
+    examples: tuple[Case, ...] = ()  # seeds for the mutator, such as those cut from the selection's examples
+
+    @property
+    def is_limited(self) -> bool:
+        return self.seconds < math.inf

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
@@ -20,12 +21,14 @@ from fuzzer.model.passes import Catalog
 from fuzzer.model.routes import Level
 from fuzzer.model.summary import PassCounts, Summary, Visit
 from fuzzer.model.vocabulary import FAKE_CUDA, require_kernels
+from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import Generator
 from oracles import Status
 
 TICK_SECONDS = 0.25
 # Fewer cases would often miss even a fault that one case in twenty has.
 FEWEST_CASES = 50
+NewCampaign = Callable[[Runner, Plan, Path, Store, float, Callable[[Finding], None]], Campaign]
 
 
 class Watcher(Protocol):
@@ -40,7 +43,9 @@ def default_devices(catalog: Catalog, level: Level | None) -> tuple[str, ...]:
     return ("cpu",) if level is Level.COMPILE else ("cpu", FAKE_CUDA)
 
 
-def run_campaign(harness: Harness, plan: Plan, started: float, watcher: Watcher) -> Summary:
+def run_campaign(
+    harness: Harness, plan: Plan, started: float, watcher: Watcher, new_campaign: NewCampaign = Campaign
+) -> Summary:
     """Ctrl-C ends the campaign as its time limit would."""
     runner, search = harness.runner, plan.search
     for device in search.selection.devices if search.level is Level.COMPILE else ():
@@ -50,11 +55,11 @@ def run_campaign(harness: Harness, plan: Plan, started: float, watcher: Watcher)
     Generator(runner.catalog, search.selection)  # refuses a bad selection before anything is written
     harness.devices = search.selection.devices
     seeds = read_examples(runner, search.selection)
-    runner, plan = seeds.runner, dataclasses.replace(plan, examples=seeds.cases)
+    runner, plan = seeds.runner, dataclasses.replace(plan, examples=plan.examples + seeds.cases)
     with contextlib.closing(Store(harness.root / DATABASE)) as store:
         _claim(store, search, runner.catalog.torch)
         earlier = Summary.read(harness.root) if (harness.root / summaries.FILE).exists() else Summary(torch="")
-        campaign = Campaign(runner, plan, harness.root, store, started, watcher.found)
+        campaign = new_campaign(runner, plan, harness.root, store, started, watcher.found)
         campaign.start()
         try:
             with contextlib.suppress(KeyboardInterrupt):
@@ -97,9 +102,9 @@ def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:
         summary.lacks_verdict(f"no case was judged: {why}")
     elif count < FEWEST_CASES and cut_short:
         summary.lacks_verdict(f"only {count} cases were judged before the run ended; a verdict takes {FEWEST_CASES}")
-    if count and not named and not any(visit.newly_rewritten for visit in judged):
+    if count and not (named or summary.diff) and not any(visit.newly_rewritten for visit in judged):
         summary.lacks_verdict(f"no pass under test rewrote any of the {count} cases that were judged")
-    for name in named:
+    for name in () if summary.diff else named:  # a review goes by the changed lines
         fired = summary.passes.setdefault(name, PassCounts()).rewrote
         if name not in tested:
             how = "fired only in cases without a verdict" if fired else f"never fired in {run} cases"
@@ -108,5 +113,5 @@ def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:
         summary.lacks_verdict(f"{finding.id} is neither confirmed nor ruled out: {finding.obstacle}")
     if left := summary.cases.untriaged:
         # Where torch's own faults are at large, a few are always under way when a run ends.
-        warn = summary.lacks_verdict if named else summary.warnings.append
+        warn = summary.lacks_verdict if named or summary.diff else summary.warnings.append
         warn(f"{left} failures were not triaged, and may be new faults; --resume goes on with them")

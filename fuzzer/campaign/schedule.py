@@ -14,6 +14,8 @@ class Work(StrEnum):
     CORPUS = "corpus"
     COMPILE = "compile"
     SCALE = "scale"
+    OLD_FAULTS = "old faults"  # in a review, triage of what the change has not brought
+    GROWTH = "growth"  # in a review, measuring both sides
 
 
 # The most of the workers' time that each may have. The search has the rest.
@@ -21,6 +23,7 @@ SHARES = {Work.TRIAGE: 0.55, Work.RECHECK: 0.03, Work.CORPUS: 0.05, Work.COMPILE
 LEAN_TRIAGE_SHARE = 0.3
 # What one more task is taken to cost, which keeps dear ones from a run's first seconds.
 TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.RECHECK: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
+TYPICAL_SECONDS |= {Work.OLD_FAULTS: 3.0, Work.GROWTH: 5.0}
 SCALE_NEEDS_SECONDS = 120.0
 SHRINK_SECONDS = 60.0
 # Near the end there is no time to shrink and confirm another finding.
@@ -35,7 +38,7 @@ class Schedule:
     def __init__(self, started: float, seconds: float, lean: bool, clock: Callable[[], float] = time.monotonic) -> None:
         self._deadline, self._clock = started + seconds, clock
         self._closing = min(CLOSING_SECONDS, CLOSING_SHARE * seconds)
-        self._shares = SHARES | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
+        self.shares = SHARES | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
         self._spent: defaultdict[Work, float] = defaultdict(float)
         self._lent: defaultdict[Work, float] = defaultdict(float)
         self._running: dict[int, tuple[Work, float]] = {}
@@ -61,7 +64,7 @@ class Schedule:
     def choose(self, ready: Collection[Work], red: bool) -> Work | None:
         if self.left <= 0:
             return None
-        wanted = (work for work in self._shares if work in ready and self._is_due(work, Work.SEARCH in ready, red))
+        wanted = (work for work in self.shares if work in ready and self._is_due(work, Work.SEARCH in ready, red))
         return next(wanted, Work.SEARCH if Work.SEARCH in ready else None)
 
     def _is_due(self, work: Work, searching: bool, red: bool) -> bool:
@@ -76,7 +79,7 @@ class Schedule:
             return work is not Work.CORPUS or not searching
         spent = self.spent()
         more = TYPICAL_SECONDS[work]
-        return (spent.get(work, 0.0) + more) / (sum(spent.values()) + more) < self._shares[work]
+        return (spent.get(work, 0.0) + more) / (sum(spent.values()) + more) < self.shares[work]
 
     def begin(self, worker: int, work: Work | None) -> None:
         """From now on `worker` does `work`, or nothing."""

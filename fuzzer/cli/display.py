@@ -11,10 +11,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from fuzzer.campaign.plan import Plan
 from fuzzer.model.case import Case
-from fuzzer.model.findings import Finding, Novelty
+from fuzzer.model.findings import Effect, Finding, Novelty
 from fuzzer.model.summary import Summary
+from fuzzer.report.causes import by_cause
 from fuzzer.report.issue import title_of
+from fuzzer.runner.runner import Runner
 
 LOG_EVERY_SECONDS = 15.0
 
@@ -97,7 +100,44 @@ class CheckView:
 
 def standing(finding: Finding) -> str:
     confirmation = {True: "confirmed", False: "not shown by torch.compile", None: "not tried with torch.compile"}
-    return f"{finding.status}, {confirmation[finding.confirmed]}"
+    word = "not fixed" if finding.survives else finding.change or finding.status
+    return f"{word}, {confirmation[finding.confirmed]}"
+
+
+def print_start(runner: Runner, plan: Plan) -> None:
+    selection, width = plan.search.selection, runner.executor.width
+    place = f"torch {runner.catalog.torch} on {', '.join(selection.devices)}"
+    aim = f"; aimed at {', '.join(selection.passes)}" * bool(selection.passes)
+    console.print(f"{place}; seed {plan.search.seed}; {width} workers{aim}")
+
+
+def print_review(summary: Summary, root: Path) -> None:
+    review, groups = summary.diff, by_cause(summary.findings)
+    assert review
+    for block in review.blocks:
+        console.print(f"{block.file}:{block.line}: {block.account}", style="" if block.reached else "bold red")
+    for name, firing in review.changed_firing.items():
+        console.print(f"{name} {firing.account}")
+    for group in sorted(groups, key=lambda group: any(finding.fails_run for finding in group.findings)):
+        lead = next((finding for finding in group.findings if finding.fails_run), group.lead)
+        if not lead.is_news:
+            console.print(f"{lead.change or lead.status}: {lead.id}: {title_of(lead)}")
+            continue
+        console.print(f"\n{'NOT FIXED' if lead.survives else 'INTRODUCED'}: {title_of(lead)}", style="bold")
+        console.print(f"  {lead.id}: {standing(lead)}, on {lead.device}")
+        if lead.changed_lines:
+            console.print(
+                f"  its case runs the change at {', '.join(f'{s.file}:{s.line}' for s in lead.changed_lines)}"
+            )
+        print_cause([lead, *(finding for finding in group.findings if finding is not lead)], root)
+    for name, fate in review.fixes.items():
+        console.print(one_line(f"--fixes {name}: {fate}"))
+    counts = ", ".join(f"{sum(group.lead.change is effect for group in groups)} {effect}" for effect in Effect)
+    console.print(
+        f"\ntorch {review.base} before, and {summary.torch} after: {review.compared} cases on both. The change "
+        f"alters {review.altered}; {review.failed_alike} fail alike.\nCauses: {counts}.\nResults are in {root}"
+    )
+    print_warnings(summary.warnings)
 
 
 def print_summary(summary: Summary, root: Path) -> None:

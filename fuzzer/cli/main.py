@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 
 from fuzzer import __version__
-from fuzzer.cli import check, corpus, display, passes, report, run, scale, streams
+from fuzzer.cli import check, corpus, diff, display, passes, report, run, scale, streams
 from fuzzer.model.errors import OUT_OF_ROOM, InputError, Stopped
 
 BAD_INPUT, OWN_FAULT, INTERRUPTED = 2, 3, 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.run, check.check, check.minimize, scale.scale, report.report, passes.passes):
+for command in (run.run, check.check, check.minimize, diff.diff, scale.scale, report.report, passes.passes):
     app.command()(command)
 app.add_typer(corpus.app, name="corpus")
 

@@ -75,7 +75,7 @@ def _records(run: Run, finding: Finding) -> Iterator[Record]:
     hardware = run.summary.devices.get(finding.device, "") if is_gpu(finding.device) else ""
     own = torch_versions(run.summary)
     # A report that merges several versions of torch says in `versions` which of them had the finding.
-    results = finding.versions | ({own[0]: "fails"} if len(own) == 1 else {})
+    results = finding.versions | ({own[0]: "fails"} if len(own) == 1 and not finding.change else {})
     for torch, result in results.items():
         if result in ("fails", "passes"):
             fails = result == "fails"

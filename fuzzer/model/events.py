@@ -1,5 +1,6 @@
 """A rewrite event: one change that one pass made to one graph."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from oracles import Kind
 
 # Larger graphs are not copied at each rewrite, so their failures are attributed by bisection.
 MAX_RECORDED_NODES = 600
+# From one line to the next that runs. 0 stands for leaving the function.
+Arc = tuple[int, int]
 
 
 class Rewrite(NamedTuple):
@@ -87,3 +90,12 @@ class Event(Struct, frozen=True, omit_defaults=True):
     @property
     def function(self) -> str:
         return self.source.function if self.source else ""
+
+
+def jump_name(file: str, jump: Arc) -> str:
+    return f"{file}:{jump[0]}:{jump[1]}"
+
+
+def jumps_in(file: str, features: Iterable[str]) -> set[Arc]:
+    parts = (feature.split(":") for feature in features if feature.count(":") == 2)
+    return {(int(start), int(end)) for name, start, end in parts if name == file}

@@ -9,6 +9,19 @@ from fuzzer.model.outcomes import Failure
 WITHOUT_PASS = "inductor without the pass"
 
 
+class Expected(Struct, frozen=True):
+    """What a regression test asserts of a pass: whether it `fires`, seen from the `count` of a counter or an operator.
+
+    It is about the finding's own case, unless it has a `case`, which passes and has the `difference`.
+    """
+
+    fires: bool | None = None
+    sign: str = ""
+    count: int = 0
+    difference: str = ""
+    case: Case | None = None
+
+
 class Evidence(Struct, omit_defaults=True):
     """`ablation` has the result of each compilation that was tried: by backend, and WITHOUT_PASS.
 
@@ -23,3 +36,4 @@ class Evidence(Struct, omit_defaults=True):
     nearest: tuple[str, Case] | None = None
     obstacle: str = ""
     environment: str = ""
+    expected: tuple[Expected, ...] = ()

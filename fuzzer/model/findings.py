@@ -29,6 +29,14 @@ class Novelty(StrEnum):
     FLAKY = "flaky"
 
 
+class Effect(StrEnum):
+    """What a change to torch did to a cause."""
+
+    INTRODUCED = "introduced"
+    FIXED = "fixed"
+    UNCHANGED = "unchanged"
+
+
 class Identity(Struct, frozen=True, omit_defaults=True):
     """What stays the same between failures of one fault, whatever the seed, the sizes or the device.
 
@@ -103,6 +111,9 @@ class Finding(Struct, frozen=True, kw_only=True):
     obstacle: str = ""
     in_program: str = ""
     workaround: dict[str, Any] = {}
+    change: Effect | None = None
+    survives: bool = False
+    changed_lines: tuple[Source, ...] = ()
 
     def __post_init__(self) -> None:
         """A finding that was stored without a cause is its own."""
@@ -125,13 +136,17 @@ class Finding(Struct, frozen=True, kw_only=True):
         )
 
     @property
+    def is_news(self) -> bool:
+        return self.survives or (self.change is Effect.INTRODUCED if self.change else self.status is Novelty.NEW)
+
+    @property
     def fails_run(self) -> bool:
-        return self.status is Novelty.NEW and self.confirmed is not False and not self.obstacle
+        return self.is_news and self.confirmed is not False and not self.obstacle
 
     @property
     def is_undecided(self) -> bool:
         """Whether it would fail the run, had its confirmation not been tried in vain."""
-        return self.status is Novelty.NEW and bool(self.obstacle)
+        return self.is_news and bool(self.obstacle)
 
     @property
     def is_doubtful(self) -> bool:

@@ -62,6 +62,8 @@ class Outcome:
     branches: frozenset[str] = frozenset()
     regions: tuple[tuple[Rewrite, frozenset[str]], ...] = ()  # the nodes that each rewrite took, if asked for
     lost: bool = False  # the worker died or was stopped, so nothing is known of what fired
+    digest: str = ""  # of every graph that a rewrite made, if asked for
+    signs: dict[str, int] = field(default_factory=dict)  # Inductor's counters and the final operators, if asked for
 
 
 class TensorInfo(NamedTuple):

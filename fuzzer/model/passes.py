@@ -118,6 +118,14 @@ class Survey:
     numbers: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class PassCode:
+    """The file and first line of each function that a rewrite may run, and the names that those use."""
+
+    functions: frozenset[tuple[str, int]]
+    names: frozenset[str]
+
+
 def built_in_passes() -> tuple[CustomPass, ...]:
     path = Path(__file__).parents[1] / "torch_internals" / "addmm_activation.py"
     return (CustomPass.from_file(path, "AddmmActivation", Stage.POST_GRAD_PRE, name=ADDMM_ACTIVATION),)
@@ -190,6 +198,7 @@ class Catalog:
     settings: frozenset[str]
     gpus: tuple[str, ...]
     cpu: str
+    home: str = ""  # the folder that holds the package
 
     def with_extra(self, passes: Iterable[CustomPass]) -> "Catalog":
         extra = {

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from fuzzer.model.case import Case, Ref
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome, Values
-from fuzzer.model.passes import Catalog, CustomPass, Survey
+from fuzzer.model.passes import Catalog, CustomPass, PassCode, Survey
 from fuzzer.model.routes import Route
 
 T_co = TypeVar("T_co", covariant=True)
@@ -24,6 +24,8 @@ SCRIPT_SECONDS = 600.0
 EXPORTED = ".pt2"
 # The exit status by which a script tells `git bisect run` to skip a commit.
 CANNOT_TELL = 125
+# The variable that names a folder in which workers share Inductor's precompiled header.
+HEADER_CACHE = "FUSEFUZZ_HEADER_CACHE"
 
 
 class Request(Generic[T_co]):
@@ -44,13 +46,28 @@ class Reply:
     spent: bool = False
 
 
+class Span(NamedTuple):
+    """The lines of a function. `file` starts at `torch/`."""
+
+    file: str
+    first: int
+    last: int
+
+
+class Tracing(NamedTuple):
+    """The functions whose jumps are wanted. Unless `everywhere`, only passes call them."""
+
+    spans: tuple[Span, ...] = ()
+    everywhere: bool = False
+
+
 @dataclass(frozen=True)
 class Probe(Request[Outcome]):
     """Judge `case` by one route.
 
     With `only`, no other pass runs; those in `without` never do. `screening` marks a case's first visit, which also
     tries more data if a pass fired. `valid_only` spares compiling a case that eager refuses. With `validates`, a
-    failure comes with the first rewrite whose two sides disagree.
+    failure comes with the first rewrite whose two sides disagree. With `tracing`, the outcome has a digest too.
     """
 
     case: Case
@@ -66,6 +83,8 @@ class Probe(Request[Outcome]):
     coverage: bool = False
     regions: bool = False
     patience: float = 1.0
+    tracing: Tracing | None = None
+    signs: bool = False
 
     @property
     def seconds(self) -> float:
@@ -104,6 +123,13 @@ class SurveyPass(Request[Survey]):
 
     name: str
     custom: tuple[CustomPass, ...]
+
+
+@dataclass(frozen=True)
+class MapPasses(Request[dict[Rewrite, PassCode]]):
+    """The code of each of torch's rewrites, with the functions that lie in `files`."""
+
+    files: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from fuzzer.model.events import Rewrite
 from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.passes import Catalog
+from fuzzer.model.review import Review
 from fuzzer.model.routes import Route
 from oracles import Status
 
@@ -97,6 +98,7 @@ class Summary(Struct, kw_only=True):
     no_verdict: list[str] = []
     files: list[FileResult] = []
     sources: dict[str, SourceCounts] = {}
+    diff: Review | None = None
 
     def lacks_verdict(self, reason: str) -> None:
         """Note why the absence of findings says little. `--strict` makes an exit status of that."""

@@ -38,6 +38,8 @@ class Changes:
         return bool(self.new or self.lost_passes)
 
     def standing(self, finding: Finding) -> str:
+        if finding.change and finding.confirmed is not False:
+            return "not fixed" if finding.survives else finding.change.value
         if finding.fails_run:
             return "new" if any(new.id == finding.id for new in self.new) else "in the baseline"
         return "not shown by torch.compile" if finding.confirmed is False else finding.status.value

@@ -44,7 +44,7 @@ def write_finding(
         storage.write_text(folder / "before.txt", printable(evidence.event.before) + "\n")
         storage.write_text(folder / "after.txt", printable(evidence.event.after) + "\n")
     Observed(
-        evidence=replace(evidence, nearest=None),
+        evidence=replace(evidence, nearest=None, expected=()),
         core=core_of(script),
         machine=f"torch {catalog.torch}\nPython {catalog.python}, {platform.system()}\n"
         f"{case.device}: {catalog.hardware(case.device)}",

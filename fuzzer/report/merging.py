@@ -61,6 +61,7 @@ def merge(runs: Sequence[Run]) -> Merged:
         no_verdict=list(dict.fromkeys(reason for summary in summaries for reason in summary.no_verdict)),
         work={kind: round(sum(s.work.get(kind, 0) for s in summaries), 1) for run in summaries for kind in run.work},
         files=[result for summary in summaries for result in summary.files],
+        diff=summaries[0].diff if len(summaries) == 1 else None,
     )
     return Merged(runs, summary, sources)
 
@@ -81,8 +82,8 @@ def _source(group: list[Sighting]) -> Path:
 def _finding(group: list[Sighting]) -> Finding:
     findings, best = [finding for _, finding in group], group[0][1]
     versions = {version: result for finding in reversed(findings) for version, result in finding.versions.items()}
-    for run, _ in group:
-        if len(own := torch_versions(run.summary)) == 1:
+    for run, finding in group:
+        if len(own := torch_versions(run.summary)) == 1 and not finding.change:
             versions[own[0]] = "fails"
     explained = next((finding for finding in findings if finding.cause != finding.id), best)
     return replace(

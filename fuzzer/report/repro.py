@@ -22,6 +22,11 @@ LONG_LINE = 150
 
 def repro_script(case: Case, failure: Failure, title: str, passes: Sequence[PassForm] = (), folded: bool = True) -> str:
     passes = () if failure.origin is Origin.EAGER and not any(map(is_custom, case.nodes)) else passes
+    return guarded(title, core_blocks(case, failure, passes, folded), case, torch_device(case.device), failure, passes)
+
+
+def core_blocks(case: Case, failure: Failure, passes: Sequence[PassForm], folded: bool) -> list[list[str]]:
+    """The paragraphs that raise while the fault is there. They take the case's config from `options`."""
     device = torch_device(case.device)
     texts = [function_text(_as_first_call(case, call), device, folded) for call in range(len(case.later_calls) + 1)]
     inputs, expression = _inputs(case, failure, [text.arguments for text in texts])
@@ -29,8 +34,7 @@ def repro_script(case: Case, failure: Failure, title: str, passes: Sequence[Pass
     main = [*_compiled(case, failure), *_in_context(case, device, calls, checks)]
     if failure.kind is Kind.TIMEOUT:
         main.insert(0, f"faulthandler.dump_traceback_later({COMPILE_SECONDS:.0f}, exit=True)")
-    blocks = [_captured(case), texts[0].lines, pass_lines(passes, failure.graph_check), [*inputs, *main]]
-    return guarded(title, blocks, case, device, failure, passes)
+    return [_captured(case), texts[0].lines, pass_lines(passes, failure.graph_check), [*inputs, *main]]
 
 
 def _as_first_call(case: Case, call: int) -> Case:

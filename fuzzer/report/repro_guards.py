@@ -36,8 +36,8 @@ def guarded(
     body = "\n\n".join("\n".join(block).rstrip() for block in blocks if block)
     options = {key: value for key, value in case.config.items() if key != "freezing"}
     eager = failure.origin is Origin.EAGER
-    head = [*_comment(title), *[f"options = {options!r}"] * bool(options and not eager), ""]
-    core = textwrap.indent("\n".join([*_imports(body), "", body]), INDENT)
+    head = [*comment(title), *[f"options = {options!r}"] * bool(options and not eager), ""]
+    core = textwrap.indent("\n".join([*imports_for(body), "", body]), INDENT)
     gone, shows, on_death = _verdicts(failure, "True" if eager else "compiles()")
     gone, shows, on_death = (text.replace(" and True", "") for text in (gone, shows, on_death))
     attempt = ["import torch", *_requirements(device, {} if eager else options), "repro()", f"return {gone}"]
@@ -71,13 +71,13 @@ def core_of(script: str) -> str:
     return "\n\n".join([imports, *settings, body])
 
 
-def _comment(text: str) -> list[str]:
+def comment(text: str) -> list[str]:
     """Any text as comment lines. Nothing in it can end the comment."""
     printable = "".join(character if character.isprintable() else " " for character in text)
     return [f"# {line}" for line in textwrap.wrap(printable.replace("coding", "coding "), WIDTH)[:2]]
 
 
-def _imports(body: str) -> list[str]:
+def imports_for(body: str) -> list[str]:
     plain = ("base64", "contextlib", "faulthandler", "importlib", "json", "operator", "os", "runpy", "sys")
     modules = [name for name in plain if re.search(rf"(?<![\w./]){name}\.", body)]
     others = {r"\bF\.": "import torch.nn.functional as F", r"\bmock\.patch": "from unittest import mock"}

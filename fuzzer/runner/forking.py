@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from multiprocessing import Pipe
@@ -16,6 +15,7 @@ from typing import Any
 
 from fuzzer.model.errors import Disturbed, Stopped, WorkerBug
 from fuzzer.runner import environment
+from fuzzer.runner.installation import Installation
 
 POLL_SECONDS = 0.1
 # What a user, a batch system or the kernel's out-of-memory killer sends. No fault of a program raises these.
@@ -32,20 +32,18 @@ _ENVIRONMENT = {
 class Zygote:
     """It starts to load torch at once. All that it and its workers write is in one folder, which goes with it."""
 
-    def __init__(self, gpu: bool, stopped: threading.Event) -> None:
+    def __init__(self, gpu: bool, stopped: threading.Event, installation: Installation) -> None:
         self._stopped, self._lock, self._ready = stopped, threading.Lock(), False
         self._problem: Exception | None = None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the process)
         self._scratch = Path(tempfile.mkdtemp(prefix="fusefuzz-"))
         self._channel, theirs = Pipe()
-        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-        variables = os.environ | _ENVIRONMENT | environment.writing_to(self._scratch)
-        variables["PYTHONPATH"] = os.pathsep.join(paths)
+        variables = os.environ | _ENVIRONMENT | environment.writing_to(self._scratch) | installation.environment
         # Asking NVML whether there is a GPU leaves CUDA untouched, so the zygote can still fork.
         variables |= {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"} if gpu else environment.NO_GPUS
         arguments = (str(theirs.fileno()), str(self._scratch), "gpu" if gpu else "cpu")
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "fuzzer.worker.zygote", *arguments],
+            [installation.python, "-P", "-m", "fuzzer.worker.zygote", *arguments],
             pass_fds=[theirs.fileno()],
             env=variables,
             stdin=subprocess.DEVNULL,

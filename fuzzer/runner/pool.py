@@ -18,6 +18,7 @@ from fuzzer.model.errors import Disturbed, InputError, Stopped, WorkerBug, Worke
 from fuzzer.model.requests import Probe, Reply, Request
 from fuzzer.runner.environment import machine_has_gpu
 from fuzzer.runner.forking import POLL_SECONDS, SIGNALS_FROM_OUTSIDE, Zygote, ending
+from fuzzer.runner.installation import Installation
 from fuzzer.runner.vetting import Vetting
 
 __all__ = ["LocalPool", "available_cores", "default_width", "machine_has_gpu"]
@@ -49,16 +50,16 @@ def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def default_width(gpu: bool) -> int:
+def default_width(gpu: bool, pools: int = 1) -> int:
     """One worker for each core, or as many GPU workers as fit: one killed for memory would look like a crash."""
-    fitting = max(int(psutil.virtual_memory().available) // GPU_WORKER_BYTES, 1)
+    fitting = max(int(psutil.virtual_memory().available) // (GPU_WORKER_BYTES * pools), 1)
     return min(available_cores(), fitting) if gpu else available_cores()
 
 
 class LocalPool:
     """An Executor. With `gpu`, workers see the machine's GPUs and take them in turn as their `cuda`."""
 
-    def __init__(self, width: int, gpu: bool) -> None:
+    def __init__(self, width: int, gpu: bool, installation: Installation | None = None) -> None:
         self.width = width
         self._growth = GROWTH_BYTES + GPU_LIBRARY_BYTES * gpu
         self._stopped = threading.Event()
@@ -68,8 +69,8 @@ class LocalPool:
         for slot in reversed(range(width)):
             self._idle.put(slot)
         self._vetting = Vetting()
-        self._gpu = gpu
-        self._zygote = Zygote(gpu, self._stopped)
+        self._new_zygote = functools.partial(Zygote, gpu, self._stopped, installation or Installation())
+        self._zygote = self._new_zygote()
 
     def __enter__(self) -> Self:
         return self
@@ -183,7 +184,7 @@ class LocalPool:
                 raise Stopped
             if not self._zygote.is_alive():
                 self._zygote.close()
-                self._zygote = Zygote(self._gpu, self._stopped)
+                self._zygote = self._new_zygote()
             zygote = self._zygote
         ours, theirs = Pipe()
         _limit_transfers(ours)

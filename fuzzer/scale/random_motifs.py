@@ -33,7 +33,7 @@ def random_motif(
         case = _cut(generator.case(seed, number * DRAWS + draw)[0], choices)
         if case and (values := runner.describe(case)):
             case = replace(case, extra_passes=(*custom, *case.extra_passes))
-            motif = _repeated(f"{RANDOM}-{seed}-{number}", case, values, choices)
+            motif = repeated(f"{RANDOM}-{seed}-{number}", case, values, choices)
             if runner.describe(motif.grown(3)):
                 return motif
     return None
@@ -49,7 +49,7 @@ def _cut(case: Case, choices: random.Random) -> Case | None:
     return cut if small and cut.inputs else None
 
 
-def _repeated(name: str, case: Case, values: dict[tuple[str, int | None], TensorInfo], choices: random.Random) -> Motif:
+def repeated(name: str, case: Case, values: dict[tuple[str, int | None], TensorInfo], choices: random.Random) -> Motif:
     result = Ref(case.outputs[0].name, None if (case.outputs[0].name, None) in values else 0)
     value, nodes, carried = values.get((result.name, result.index)), case.nodes, {}
     if value and choices.random() < DEPTH_SHARE:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from fuzzer.model import edits
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError, unknown
+from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import Catalog, Target
 from fuzzer.model.vocabulary import FAKE_CUDA, FLOATS, HALVES, is_gpu
 from fuzzer.sources.builder import Builder, Setting
@@ -36,6 +37,7 @@ class Selection:
     custom: tuple[str, ...] = ()
     generates_code: bool = True
     examples: tuple[str, ...] = ()
+    patterns: tuple[Rewrite, ...] = ()  # if it has any of a pass's, only those are instantiated
 
 
 def check_selection(selection: Selection) -> None:

@@ -183,7 +183,8 @@ class Mixer:
         weights = {}
         for target in self._generator.targets:
             devices = [device for device in self._selection.devices if self._generator.can_run(target, device)]
-            for pattern in self._survey(target.name).patterns if devices and self._is_open(target) else ():
+            patterns = self._survey(target.name).patterns if devices and self._is_open(target) else ()
+            for pattern in [p for p in patterns if Rewrite(target.name, p) in self._selection.patterns] or patterns:
                 weight = 0.15 if target.switch or target.general or target.compile_only else 1.0
                 for device, share in target.shares_of(devices).items():
                     weights[f"{PATTERNS} {device} {target.name} {pattern}"] = weight * share
@@ -213,7 +214,9 @@ class Mixer:
             PATTERNS: (24.0 if not self._named else 200.0 if declared else 14.0) * bool(self._patterns),
             CORPUS: 4.0 * (CORPUS in kinds),
         }
-        if EXAMPLES in kinds:
+        if EXAMPLES in kinds and not self._selection.examples:
+            shares[EXAMPLES] = sum(shares.values()) or 1.0
+        elif EXAMPLES in kinds:
             shares = shares if families else {PATTERNS: shares[PATTERNS] / 2 * bool(self._named)}
             shares[EXAMPLES] = 200.0
         if not any(shares.values()):

@@ -1,15 +1,19 @@
-"""Branch coverage of the passes: the jumps from line to line that their code takes while it runs."""
+"""Branch coverage: the jumps from line to line that torch's code takes while it runs."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
+import torch
+from torch._dynamo.eval_frame import skip_code
 from torch._inductor import fx_passes
 
-from fuzzer.model.passes import CustomPass
+from fuzzer.model.events import jump_name
+from fuzzer.model.requests import Probe
 from fuzzer.torch_internals.recording import Recording
 
 FILES = ("group_batch_fusion", "split_cat", "decompose_mem_bound_mm", "pad_mm", "post_grad", "pre_grad")
@@ -21,31 +25,51 @@ def pass_files() -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def traced(recording: Recording, custom: Sequence[CustomPass]) -> Iterator[None]:
-    """Fills `recording.branches` with `file:from:to`, where 0 stands for leaving the function.
+def traced(recording: Recording, probe: Probe) -> Iterator[None]:
+    """Fills `recording.branches` with the jumps that the probe asks for.
 
-    Tracing is on only inside passes, since it slows every call that is made while it is on.
+    Tracing slows every call that is made while it is on, so unless the probe says otherwise it is on only in passes.
     """
-    files = pass_files() | {custom_pass.code.path: custom_pass.name for custom_pass in custom}
+    whole = pass_files() | {custom.code.path: custom.name for custom in probe.custom} if probe.coverage else {}
+    spans, home = probe.tracing.spans if probe.tracing else (), Path(torch.__file__).parents[1]
+    files = {str(home / span.file): span.file for span in spans}
     arcs: set[tuple[str, int, int]] = set()
 
+    @functools.cache
+    def names_for(code: CodeType) -> list[str]:
+        file = files.get(code.co_filename)
+        wanted = {s.file for s in spans if s.file == file and s.first <= code.co_firstlineno <= s.last}
+        return [*wanted, *filter(None, [whole.get(code.co_filename)])]
+
     def on_call(frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
-        name = files.get(frame.f_code.co_filename)
-        if name is None:
+        code, last = frame.f_code, 0
+        if (code.co_filename not in files and code.co_filename not in whole) or not (names := names_for(code)):
             return None
         last = frame.f_lineno
 
         def on_line(frame: FrameType, event: str, _: Any) -> Callable[..., Any]:
             nonlocal last
-            line = frame.f_lineno if event == "line" else 0
-            arcs.add((name, last, line))
+            for name in names:
+                arcs.add((name, last, frame.f_lineno if event == "line" else 0))
             last = frame.f_lineno
             return on_line
 
         return on_line
 
-    recording.tracer = on_call
+    outer, recording.tracer = sys.gettrace(), on_call if files or whole else None
+    if probe.tracing and probe.tracing.everywhere:
+        _hide_from_dynamo(on_call.__code__)
+        _hide_from_dynamo(names_for.__wrapped__.__code__)
+        sys.settrace(on_call)
     try:
         yield
     finally:
-        recording.branches.update(f"{name}:{start}:{end}" for name, start, end in arcs)
+        sys.settrace(outer)
+        recording.branches.update(jump_name(name, (start, end)) for name, start, end in arcs)
+
+
+def _hide_from_dynamo(code: CodeType) -> None:
+    """It would compile the tracer, as it does any function that starts to run inside a compiled one."""
+    skip_code(code)
+    for inner in (constant for constant in code.co_consts if isinstance(constant, CodeType)):
+        _hide_from_dynamo(inner)

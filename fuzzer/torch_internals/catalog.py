@@ -76,6 +76,7 @@ def read_catalog() -> Catalog:
         settings=settings,
         gpus=tuple(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())),
         cpu=_cpu_model(),
+        home=str(Path(torch.__file__).parents[1]),
     )
 
 

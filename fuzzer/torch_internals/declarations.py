@@ -7,7 +7,7 @@ import inspect
 import itertools
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,7 @@ SMALLEST, LARGEST = 3, 1 << 20
 MAX_OBJECTS = 50_000
 _OWNERS = {"aten": torch.ops.aten, "prims": torch.ops.prims, "torch": torch, "F": torch.nn.functional}
 # Where partials, methods, custom operators and Triton's kernels keep their functions.
-_HOLDERS = ("func", "args", "keywords", "__func__", "__self__", "__wrapped__", "_init_fn", "fn")
+_HOLDERS = ("func", "args", "keywords", "__func__", "__self__", "__wrapped__", "_init_fn", "fn", "fget")
 
 
 @dataclass
@@ -37,6 +37,7 @@ class Declarations:
     entries: dict[str, list[Any]] = field(default_factory=dict)
     operators: dict[Any, None] = field(default_factory=dict)
     numbers: set[int] = field(default_factory=set)
+    code: set[types.CodeType] = field(default_factory=set)
 
     def add_entry(self, name: str, entry: Any) -> None:
         if all(entry is not known for known in self.entries.setdefault(name, [])):
@@ -50,10 +51,16 @@ def of_torch(name: str) -> Declarations:
     for rewrite, entry, _ in found.entries():
         if rewrite.name == name:
             declared.add_entry(rewrite.pattern, entry)
-    roots = [part for entries in declared.entries.values() for entry in entries for part in _functions_of(entry)]
+    roots = [part for entries in declared.entries.values() for entry in entries for part in functions_of(entry)]
     roots += [found.functions[name].function] if name in found.functions else [registry.fusions().get(name)]
-    _Walk(declared, {getattr(root, "__module__", "") for root in roots}).follow(roots)
+    _Walk(declared, {getattr(root, "__module__", "") for root in roots}.__contains__).follow(roots)
     return declared
+
+
+def code_behind(roots: list[Any], follows: Callable[[str], bool]) -> set[types.CodeType]:
+    """That of `roots`, and of all that they name in the modules that it `follows`."""
+    _Walk(declared := Declarations(), follows).follow(roots)
+    return declared.code
 
 
 @functools.cache
@@ -77,14 +84,14 @@ def _applied_by(function: Any) -> Iterable[Any]:
     return used
 
 
-def _functions_of(entry: Any) -> list[Any]:
+def functions_of(entry: Any) -> list[Any]:
     return [*(registry.function_of(entry, role) for role in ("search_fn", "replace_fn")), registry.guard_of(entry)]
 
 
 class _Walk:
-    """Follows the code of `modules` or, without them, whatever code is neither torch's nor Python's."""
+    """Follows the code of the `modules` that pass a test or, without one, all that is neither torch's nor Python's."""
 
-    def __init__(self, declared: Declarations, modules: set[str] | None) -> None:
+    def __init__(self, declared: Declarations, modules: Callable[[str], bool] | None) -> None:
         self._declared, self._modules = declared, modules
 
     def follow(self, roots: list[Any]) -> None:
@@ -98,7 +105,7 @@ class _Walk:
     def _is_followed(self, definition: Any) -> bool:
         module = str(getattr(definition, "__module__", ""))
         if self._modules is not None:
-            return module in self._modules
+            return self._modules(module)
         file = getattr(sys.modules.get(module), "__file__", None) or ""
         foreign = ("torch", "triton", "numpy", "sympy", *sys.stdlib_module_names)
         return module.partition(".")[0] not in foreign and not is_ours(file)
@@ -112,7 +119,7 @@ class _Walk:
         elif isinstance(item, PatternMatcherPass):
             for entry in itertools.chain(*item.patterns.values()) if self._modules is None else ():
                 self._declared.add_entry(registry.pattern_name(entry), entry)
-                yield from _functions_of(entry)
+                yield from functions_of(entry)
         elif isinstance(item, dict | list | tuple | set | frozenset):
             members = [*item, *item.values()] if isinstance(item, dict) else item
             yield from sorted(members, key=str) if isinstance(item, set | frozenset) else members
@@ -127,6 +134,7 @@ class _Walk:
             yield from (inspect.getattr_static(item, name, None) and getattr(item, name, None) for name in _HOLDERS)
 
     def _named_in(self, code: types.CodeType, scope: dict[str, Any]) -> Iterator[Any]:
+        self._declared.code.add(code)
         for constant in code.co_consts:
             yield from self._named_in(constant, scope) if inspect.iscode(constant) else [constant]
         owner = None

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -106,6 +107,10 @@ class Journal:
             self._on_unhooked(gap)
             gap.go_betweens.clear()
         return now
+
+    def digest(self) -> str:
+        graphs = (change.after.text() if change.after else change.rewrite.name for change in self.changes)
+        return hashlib.sha256("\n".join(graphs).encode()).hexdigest()
 
     def note_node(self, node: Node) -> None:
         if self._open and node.graph is self._open.graph:

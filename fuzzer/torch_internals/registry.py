@@ -57,6 +57,7 @@ class Registry:
     functions: dict[str, FunctionPass] = field(default_factory=dict)
     matchers: dict[Any, bool] = field(default_factory=dict)
     switches: dict[Any, dict[str, Any]] = field(default_factory=dict)
+    fusion_drivers: tuple[Function, ...] = _NOT_PASSES[:1]  # what runs each batch fusion, before it is hooked
 
     def entries(self) -> Iterator[tuple[Rewrite, Any, Any]]:
         """The patterns that are registered so far, each with its matcher."""

@@ -72,8 +72,7 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
             fakes = any(custom_pass.stage is Stage.PRE_GRAD for custom_pass in extra)
             yield _on_first_call(functools.partial(_through_pre_grad, case, fakes))
         elif probe.route in (Route.TRACE, Route.AOT):
-            early = bool(case.config.keys() - {OPTION_GROUPS[1], "force_shape_pad"} or extra or _has_cat(case))
-            yield _on_first_call(functools.partial(_without_dynamo, case, early, probe.route is Route.TRACE))
+            yield _on_first_call(functools.partial(_without_dynamo, case, probe.route is Route.TRACE))
         else:
             stack.callback(torch._dynamo.reset)
             counters.clear()
@@ -101,7 +100,8 @@ def _usable_config(case: Case) -> dict[str, Any]:
     early = {*batch.PRE_GRAD_FUSIONS, *split_cat.PRE_GRAD_PATTERNS}
     late = {*batch.POST_GRAD_FUSIONS, *split_cat.POST_GRAD_PATTERNS}
     groups = zip(OPTION_GROUPS, (early, late), strict=True)
-    return usable | {key: {name: chosen[name] for name in chosen if name in names} for key, names in groups}
+    moved = {key: {name: chosen[name] for name in chosen if name in names} for key, names in groups}
+    return usable | moved if case.config.keys() & OPTION_GROUPS else usable
 
 
 def _prepare_freezing(recording: Recording) -> None:
@@ -116,10 +116,6 @@ def _dynamo_settings() -> dict[str, Any]:
     # Past the limit Dynamo would quietly run eager, and remembered shapes would leak from one case into the next.
     wanted = {"recompile_limit": 128, "automatic_dynamic_local_pgo": False, "suppress_errors": False, **WHOLE_GRAPH}
     return {key: value for key, value in wanted.items() if key in dynamo_config._config}
-
-
-def _has_cat(case: Case) -> bool:
-    return any(node.op == "torch.cat" for node in case.nodes)
 
 
 def _on_first_call(build: Callable[[Sequence[Tensor]], Function]) -> Function:
@@ -183,15 +179,13 @@ def _copy(tensor: Tensor) -> Tensor:
     return copy.requires_grad_(tensor.requires_grad)
 
 
-def _without_dynamo(case: Case, example_values: bool, may_trace: bool, args: Sequence[Tensor]) -> Function:
+def _without_dynamo(case: Case, may_trace: bool, args: Sequence[Tensor]) -> Function:
     mode, examples = _fakes(args)
     with mode:
-        module = build_module(case, examples if example_values else None)
+        module = build_module(case, examples)
     with tracing(TracingContext(mode)):
         if may_trace and not (case.training or case.autocast or any(map(mutates, case.nodes))):
-            if example_values:
-                module = compile_fx._recursive_pre_grad_passes(module, examples)
-            return _traced(case, module, mode, examples)
+            return _traced(case, compile_fx._recursive_pre_grad_passes(module, examples), mode, examples)
         return _all_passes(case, module, examples)
 
 

@@ -11,7 +11,11 @@ from typing import Any
 
 import torch
 from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa, metrics
+from torch.utils import cpp_extension
 from torch.utils._filelock import FileLock
+
+from fuzzer.torch_internals import hooks
+from fuzzer.torch_internals.recording import Recording
 
 _EXTENSION = """
 #include <Python.h>
@@ -30,12 +34,12 @@ def build_extension() -> None:
 
 
 def compile_kernel(device: str) -> None:
-    """Takes one addition through torch.compile. Its constant is new each time, so no cache can answer."""
+    """Takes one addition through torch.compile, without the passes. Its constant is new, so no cache can answer."""
     constant, before = next(_constants), metrics.generated_kernel_count
     zeros = torch.zeros(64, device=device)
     torch._dynamo.reset()
     try:
-        with config.patch(fx_graph_cache=False):
+        with config.patch(fx_graph_cache=False), hooks.recorded(Recording(only=frozenset(), lowers=True)):
             result = torch.compile(lambda x: x + constant, fullgraph=True, dynamic=False)(zeros)
     finally:
         torch._dynamo.reset()
@@ -48,6 +52,8 @@ def compile_kernel(device: str) -> None:
 def share_headers(folder: Path) -> None:
     """torch takes a precompiled header for whole once its file exists, so here it gets its name only when it is."""
     codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = str(folder), str(folder / "locks")
+    # The header is known by its command line, which should be the same for an overlay as for the torch below it.
+    cpp_extension._TORCH_PATH = str(Path(cpp_extension._TORCH_PATH, "include").resolve().parent)
     build = cpp_builder.CppBuilder.build
 
     def build_whole(builder: Any) -> None:

@@ -67,15 +67,21 @@ def isolated(runner: Runner, failing: Failing) -> Failing:
     return (met and failing.retried(runner, met)) or failing
 
 
-def shrink(runner: Runner, failing: Failing, effort: Effort, passes: Sequence[reducer.Pass]) -> tuple[Failing, bool]:
+def shrink(
+    runner: Runner,
+    failing: Failing,
+    effort: Effort,
+    passes: Sequence[reducer.Pass],
+    is_wanted: Callable[[Failing], bool] = lambda _: True,
+) -> tuple[Failing, bool]:
     """The simplest case with the same fault, and whether shrinking ran to its end rather than being stopped."""
     with contextlib.suppress(Stopped):
-        failing = isolated(runner, failing)
+        failing = alone if (alone := isolated(runner, failing)) is failing or is_wanted(alone) else failing
     best, found = failing, dict[int, Failing]()
 
     def shows_fault(candidate: Case) -> bool:
         other = best.retried(runner, candidate)
-        if other and (other.failure.kind is failing.failure.kind or not effort.keeps_kind):
+        if other and (other.failure.kind is failing.failure.kind or not effort.keeps_kind) and is_wanted(other):
             found[id(candidate)] = other
         return id(candidate) in found
 

@@ -11,7 +11,7 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.measurements import Measure
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog
-from fuzzer.torch_internals import catalog, custom, operator_table, program
+from fuzzer.torch_internals import catalog, custom, operator_table, pass_code, program
 from fuzzer.worker import crashes, instances, isolation, judge, machine, scripts
 from fuzzer.worker.capture.script import capture_script
 from oracles import Status
@@ -29,6 +29,7 @@ perform.register(Measure, isolation.isolated)
 perform.register(requests.RunRepro, scripts.run_repro)
 perform.register(requests.ReadParameters, lambda request: operator_table.optional_parameters(request.name))
 perform.register(requests.SurveyPass, instances.survey)
+perform.register(requests.MapPasses, lambda request: pass_code.map_passes(request.files))
 perform.register(requests.Instantiate, instances.instantiate)
 perform.register(requests.ReadPassForm, lambda request: custom.load_form(request.custom))
 perform.register(

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import errno
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from fuzzer.model.outcomes import TOO_COSTLY, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import is_gpu, runs_kernels
-from fuzzer.torch_internals import branches, program, routes
+from fuzzer.torch_internals import branches, program, routes, signs
 from fuzzer.torch_internals.explanation import region_of
 from fuzzer.torch_internals.journal import Journal
 from fuzzer.torch_internals.recording import Recording
@@ -35,13 +36,14 @@ def judge(probe: Probe) -> Outcome:
     eager = program.function_of(case)
     if probe.valid_only and not _runs(case, program.under_autocast(case, eager)):
         return Outcome(Status.INVALID)
-    journal = Journal()
+    journal, seen = Journal(), Counter[str]()
     recording = Recording(probe.only, probe.without, probe.route is Route.COMPILE, activity.write, journal)
     oracle_time = OracleTime(probe.seconds)
     with (
         program.precision_of(case),
-        branches.traced(recording, probe.custom) if probe.coverage else contextlib.nullcontext(),
+        branches.traced(recording, probe) if probe.coverage or probe.tracing else contextlib.nullcontext(),
         routes.compiler(probe, eager, recording) as compiled,
+        signs.gathered(seen) if probe.signs else contextlib.nullcontext(),
     ):
         eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
         (verdict, call), variant = _compare_calls(case, eager, compiled, oracle_time), None
@@ -73,6 +75,8 @@ def judge(probe: Probe) -> Outcome:
         *explaining.watched(journal.changes, case, probe.watch),
         frozenset(recording.branches),
         tuple((c.rewrite, frozenset(region_of(c, case))) for c in journal.changes) if probe.regions else (),
+        digest=journal.digest() if probe.tracing else "",
+        signs=dict(seen),
     )
 
 

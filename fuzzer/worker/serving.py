@@ -16,9 +16,8 @@ from pathlib import Path
 from types import FunctionType
 
 from fuzzer.model.errors import OUT_OF_ROOM, InputError, WorkerBug
-from fuzzer.model.requests import Reply
+from fuzzer.model.requests import HEADER_CACHE, Reply
 
-HEADER_CACHE = "FUSEFUZZ_HEADER_CACHE"
 _PR_SET_PDEATHSIG = 1
 
 

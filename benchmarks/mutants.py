@@ -1,0 +1,123 @@
+"""Mutation testing: the share of small regressions in torch's own passes that `fusefuzz diff` catches in time.
+
+    python benchmarks/mutants.py [--seed S] [--count N] [--labels FILE] [--jobs N] [--time T] [--out DIR] [-- OPTIONS]
+
+A mutant is one mechanical edit of the installed torch, given to `diff` as a patch. A pass is drawn first, from those
+that cases on `--device` can reach, and then a place in the code that it runs. `--harmless` draws edits that change no
+behaviour instead, all of which have to be green. `--show` prints the patches and runs nothing.
+
+FILE is JSON, from the name of each mutant that cannot change a result to the reason. Those are not run, nor counted.
+"""
+
+import argparse
+import ast
+import difflib
+import json
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from mutations import Mutant, harmless_edits, regressions
+
+from fuzzer.model.requests import MapPasses
+from fuzzer.runner.pool import LocalPool, available_cores
+from fuzzer.runner.runner import Runner
+from fuzzer.sources.generator import Generator, Selection
+
+PASSES = "torch/_inductor/fx_passes"
+
+
+def code_of_passes(devices: tuple[str, ...]) -> tuple[Path, dict[str, set[tuple[str, int]]]]:
+    """Where torch lies, and for each pass the file and first line of the functions that it may run."""
+    with LocalPool(1, gpu="cuda" in devices) as pool:
+        catalog = Runner.open(pool).catalog
+        home, generator = Path(catalog.home), Generator(catalog, Selection(devices))
+        mapped = pool.run(MapPasses(tuple(str(path.relative_to(home)) for path in (home / PASSES).glob("*.py"))))
+    functions = defaultdict(set)
+    for rewrite, code in mapped.items():
+        target = catalog.targets.get(rewrite.name)
+        if target and not target.unreached and any(generator.can_run(target, device) for device in devices):
+            functions[rewrite.name] |= code.functions
+    return home, functions
+
+
+def drawn(home: Path, functions: dict[str, set[tuple[str, int]]], seed: int, harmless: bool) -> Iterator[Mutant]:
+    edits = defaultdict(list)
+    for file in sorted({file for own in functions.values() for file, _ in own}):
+        text = (home / file).read_text()
+        for function in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)):
+            start = min(node.lineno for node in (function, *function.decorator_list))
+            edits[file, start] += (harmless_edits if harmless else regressions)(file, text, function)
+    left = {name: [edit for place in sorted(own) for edit in edits[place]] for name, own in sorted(functions.items())}
+    choice, seen = random.Random(seed), set()
+    while names := [name for name, own in left.items() if own]:
+        own = left[choice.choice(names)]
+        kind = choice.choice(sorted({edit.kind for edit in own}))
+        own.remove(mutant := choice.choice([edit for edit in own if edit.kind == kind]))
+        if mutant.name not in seen:
+            seen.add(mutant.name)
+            yield mutant
+
+
+def patch_of(mutant: Mutant, home: Path, context: int = 3) -> str:
+    text = (home / mutant.file).read_text()
+    before, after = text.splitlines(keepends=True), mutant.applied(text).splitlines(keepends=True)
+    return "".join(difflib.unified_diff(before, after, f"a/{mutant.file}", f"b/{mutant.file}", n=context))
+
+
+def reviewed(mutant: Mutant, home: Path, out: Path, options: argparse.Namespace) -> str:
+    """`caught`, `late` if that took overtime, `green`, or why `diff` refused it."""
+    folder, began = out / mutant.name.replace(" ", "-"), time.monotonic()
+    settings = [f"--time={options.time}s", f"--seed={options.seed}", f"--workers={available_cores() // options.jobs}"]
+    settings += [f"--device={device}" for device in options.device] + options.rest
+    command = [sys.executable, "-m", "fuzzer", "diff", "--patch=-", "--max-findings=1", f"--out={folder}", *settings]
+    result = subprocess.run(command, input=patch_of(mutant, home), capture_output=True, text=True)
+    seconds = time.monotonic() - began
+    if result.returncode > 1:
+        fate, account = f"exit {result.returncode}", result.stderr.strip().splitlines()[-1]
+    else:
+        summary = json.loads((folder / "summary.json").read_text())
+        fate, review = ("caught" if seconds <= options.time else "late") if result.returncode else "green", summary["diff"]
+        red = [finding["id"] for finding in summary["findings"] if finding["change"] == "introduced"]
+        account = "; ".join([f"{review['compared']} cases, {review['altered']} altered", *red, *summary["no_verdict"]])
+    print(f"{mutant.name:48} {fate:7} {seconds:4.0f} s  {account}", flush=True)
+    return fate
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--count", type=int, default=100, help="how many to draw, the labelled ones included")
+    parser.add_argument("--only", action="append", default=[], help="of those, the ones with this in their name")
+    parser.add_argument("--labels", type=Path)
+    parser.add_argument("--harmless", action="store_true")
+    parser.add_argument("--show", type=int, metavar="CONTEXT")
+    parser.add_argument("--device", action="append", default=[])
+    parser.add_argument("--time", type=int, default=120)
+    parser.add_argument("--jobs", type=int, default=1, help="mutants at a time, which share the cores")
+    parser.add_argument("--out", type=Path)
+    parser.add_argument("rest", nargs="*", metavar="OPTIONS", help="for diff")
+    options = parser.parse_args()
+    home, functions = code_of_passes(tuple(options.device) or ("cpu", "fake-cuda"))
+    labels = json.loads(options.labels.read_text()) if options.labels else {}
+    sample = zip(range(options.count), drawn(home, functions, options.seed, options.harmless), strict=False)
+    mutants = [m for _, m in sample if m.name not in labels and any(part in m.name for part in options.only or [""])]
+    if options.show is not None:
+        for mutant in mutants:
+            print(f"# {mutant.name}", patch_of(mutant, home, options.show), sep="\n")
+        return 0
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as threads:
+        fates = list(threads.map(lambda each: reviewed(each, home, options.out or Path(scratch), options), mutants))
+    wanted = "green" if options.harmless else "caught"
+    print(f"{fates.count(wanted)} of {len(fates)} {wanted}")
+    return int(fates.count(wanted) < (1 if options.harmless else 0.85) * len(fates))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Reviews a change to torch: the same cases run before and after it."""

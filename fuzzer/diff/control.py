@@ -1,0 +1,133 @@
+"""The other side of a change, as the control of an experiment on one side."""
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from fuzzer.corpus.known import KnownCauses
+from fuzzer.diff import expectations
+from fuzzer.model import traits
+from fuzzer.model.case import Case
+from fuzzer.model.errors import InputError, Stopped
+from fuzzer.model.evidence import Evidence
+from fuzzer.model.outcomes import Failure, Outcome
+from fuzzer.model.requests import Tracing
+from fuzzer.model.routes import Route, least_route
+from fuzzer.runner.runner import Runner
+from fuzzer.triage.attribution import attribute
+from fuzzer.triage.causes import Cause, cause_of
+from fuzzer.triage.confirmation import result_of
+from fuzzer.triage.faults import Failing, fault_of
+from oracles import Kind, Status
+
+
+def fails_alike(failure: Failure, other: Outcome) -> bool:
+    """A change may rename a function or move a line, so the same kind of failure on the same case is enough."""
+    theirs = other.failure
+    return theirs is not None and (theirs.kind is failure.kind or fault_of(theirs) == fault_of(failure))
+
+
+def is_spared(failure: Failure, other: Outcome) -> bool:
+    """Whether the other side was seen not to have this failure. It is not if it gave no verdict."""
+    if other.status is Status.INVALID:
+        return failure.kind is Kind.ACCEPTS_INVALID
+    return other.status is not Status.INCONCLUSIVE and not fails_alike(failure, other)
+
+
+def probed(runner: Runner, case: Case, route: Route, **options: Any) -> Outcome:
+    try:
+        return runner.probe(case, route, False, **options)
+    except InputError as error:  # this torch lacks an operator of the case
+        return Outcome(Status.INCONCLUSIVE, detail=str(error))
+
+
+class Trial(Struct):
+    """What the other side made of a finding's case.
+
+    It `has_cause` if the same cause was seen there, in whichever case. It `guards` if its pass gets this case right,
+    or leaves it alone only for the very trait that the fault needs. `other_cause` is its own id for what it does wrong
+    here. `jumps` are those that the case takes in the changed code of each side.
+    """
+
+    spared: bool = True
+    has_cause: bool = False
+    guards: bool = False
+    other_cause: str = ""
+    jumps: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
+
+
+@dataclass
+class OtherSide:
+    """A Control. `label` names it in reports. The failures that it wants are those that it is spared, or any.
+
+    `trials` are by the ids of findings.
+    """
+
+    own: Runner
+    other: Runner
+    label: str
+    tracing: tuple[Tracing, Tracing]
+    known: KnownCauses | None = None
+    trials: dict[str, Trial] = field(default_factory=dict)
+    wants_spared: bool = True
+
+    def wants(self, failing: Failing) -> bool:
+        return not self.wants_spared or is_spared(failing.failure, self._outcome(failing, failing.case))
+
+    def examine(self, name: str, failing: Failing, cause: Cause, evidence: Evidence) -> None:
+        """As far as it gets before the workers are stopped."""
+        trial = self.trials[name] = Trial()
+        with contextlib.suppress(Stopped):
+            outcome = self._outcome(failing, failing.case, self.tracing[1])
+            trial.other_cause = self._cause_there(failing, outcome, cause)
+            trial.spared = not fails_alike(failing.failure, outcome) and trial.other_cause != cause.id
+            evidence.ablation[f"passes {self.label}"] = result_of(outcome)
+            if trial.spared and evidence.confirmed and "inductor" in evidence.ablation:
+                trial.spared = self._compiles_otherwise(failing.case, evidence)
+            if trial.spared:
+                trial.has_cause = self._has_cause(failing, cause)
+                trial.guards = outcome.failure is None and self._guards(failing, outcome, cause)
+            own = failing.probe(self.own, tracing=self.tracing[0], validates=False)
+            trial.jumps = own.branches, outcome.branches
+            good = self.other if trial.spared and outcome.failure is None else None
+            evidence.expected = expectations.for_test(self.own, good, failing, evidence)
+
+    def _outcome(self, failing: Failing, case: Case, tracing: Tracing | None = None) -> Outcome:
+        only = None if failing.culprit else failing.only  # the other side may have other names for the passes
+        return probed(self.other, case, max(failing.route, least_route(case)), only=only, tracing=tracing)
+
+    def _cause_there(self, failing: Failing, outcome: Outcome, cause: Cause) -> str:
+        if outcome.failure is None:
+            return ""
+        if fault_of(outcome.failure) == fault_of(failing.failure):
+            return cause.id
+        there = attribute(self.other, Failing(failing.case, outcome, failing.route))
+        return cause_of(self.other, there).id if there else ""
+
+    def _compiles_otherwise(self, case: Case, evidence: Evidence) -> bool:
+        device = self.other.catalog.confirming_device(case.device) or case.device
+        outcome = probed(self.other, replace(case, device=device), Route.COMPILE, validates=False)
+        evidence.ablation[f"inductor {self.label}"] = result_of(outcome)
+        return not fails_alike(evidence.failure, outcome)
+
+    def _has_cause(self, failing: Failing, cause: Cause) -> bool:
+        """The case may need a trait only to get past what stops it on the other side."""
+        plain = failing.case
+        for trait in set(traits.conditions_of(plain)).difference(cause.needs):
+            plain = traits.without(plain, trait)
+        if plain != failing.case and fault_of(self._outcome(failing, plain).failure) == fault_of(failing.failure):
+            return True
+        entries = self.known.entries.values() if self.known else ()
+        return any(self.known and entry.cause == cause.id and self.known.trial(entry).cause for entry in entries)
+
+    def _guards(self, failing: Failing, outcome: Outcome, cause: Cause) -> bool:
+        if failing.culprit is None:
+            return True
+        plain = failing.case
+        for trait in cause.needs:
+            plain = traits.without(plain, trait)
+        fired = (*outcome.fired, *(self._outcome(failing, plain).fired if plain != failing.case else ()))
+        return failing.culprit in fired or any(not r.pattern and r.name == failing.culprit.name for r in fired)

@@ -1,0 +1,65 @@
+"""Triage of the failures that a change has not brought: those of both sides, or those that it has cured."""
+
+import threading
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+
+from fuzzer.campaign.intake import MAX_FAULTS_PER_CASE
+from fuzzer.campaign.investigation import Investigator
+from fuzzer.triage.faults import Failing, Fault, fault_of
+from fuzzer.triage.recognition import recognise
+from fuzzer.triage.reduction import Effort
+
+WAITING_PER_FAULT = 30
+
+
+class OldFaults:
+    """There are far more than there is time for, so each fault takes its turn, and the rest are only counted."""
+
+    def __init__(self, investigator: Investigator) -> None:
+        self.investigator, self._lock = investigator, threading.Lock()
+        self._waiting: defaultdict[Fault, deque[Failing]] = defaultdict(lambda: deque(maxlen=WAITING_PER_FAULT))
+        self._turns: Counter[Fault] = Counter()
+        self._open: dict[Fault, Failing] = {}
+
+    def add(self, failing: Failing, is_small: bool = False) -> None:
+        with self._lock:
+            queue = self._waiting[fault_of(failing.failure) or ()]
+            (queue.appendleft if is_small else queue.append)(failing)
+
+    def unexamined(self) -> list[Failing]:
+        """One failure of each fault that no triage has come to an end on."""
+        with self._lock:
+            heads = {fault: queue[0] for fault, queue in self._waiting.items() if queue} | self._open
+            return [failing for fault, failing in heads.items() if not self._turns[fault]]
+
+    def next_turn(self, is_urgent: Callable[[Failing], bool]) -> tuple[tuple[bool, int], Fault] | None:
+        """The fault to take next, after a rank that is lowest for the most pressing."""
+        with self._lock:
+            ready = ((fault, queue[0]) for fault, queue in self._waiting.items() if queue and fault not in self._open)
+            return min((((not is_urgent(first), self._turns[fault]), fault) for fault, first in ready), default=None)
+
+    def take(self, fault: Fault, effort: Effort) -> Callable[[], None]:
+        with self._lock:
+            failing = self._open[fault] = self._waiting[fault].popleft()
+
+        def triage() -> None:
+            self._triage(failing, effort)
+            with self._lock:
+                del self._open[fault]
+                self._turns[fault] += 1
+
+        return triage
+
+    def _triage(self, failing: Failing, effort: Effort) -> None:
+        investigator, rest = self.investigator, failing
+        for _ in range(MAX_FAULTS_PER_CASE):
+            symptom, left = recognise(investigator.runner, rest, investigator.symptoms_for(rest))
+            # What is left without a known cause's trait has not been compared with the other side.
+            if symptom is None and left and (left is failing or investigator.is_wanted(left)):
+                investigator.count(investigator.investigate(left, effort), failing.case)
+            if symptom:
+                investigator.count(symptom.finding, failing.case)
+            if symptom is None or left is None or not investigator.is_wanted(left):
+                return
+            rest = left

@@ -1,0 +1,109 @@
+"""Works out which rewrites a line of torch belongs to."""
+
+import ast
+import functools
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from types import CodeType
+
+from fuzzer.model.events import Rewrite
+from fuzzer.model.passes import PassCode
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a line stands. `function` has the first and last line of the function whose body it is in, if any.
+
+    It `is_pass_code` if that function runs as a part of its `owners`. Otherwise the line defines or registers them.
+    """
+
+    owners: frozenset[Rewrite]
+    function: tuple[int, int] | None
+    is_pass_code: bool
+
+
+class SourceFile:
+    def __init__(self, file: str, text: str, passes: Mapping[Rewrite, PassCode]) -> None:
+        self._tree, self._passes = ast.parse(text), passes
+        self._with_code = set(_lines_of(compile(text, file, "exec", dont_inherit=True)))
+        self._starts = {rewrite: {n for name, n in code.functions if name == file} for rewrite, code in passes.items()}
+
+    def runnable(self, lines: range) -> tuple[int, ...]:
+        """Those that have code. One that only continues a statement, with a constant say, stands for its start."""
+        own = [line for line in lines if line in self._with_code and not _is_docstring(self._chain(line)[-1:])]
+        simple = (chain[-1] for line in lines if (chain := self._chain(line)) and not hasattr(chain[-1], "body"))
+        return tuple(own or sorted({statement.lineno for statement in simple if not _is_docstring([statement])}))
+
+    def place_of(self, line: int) -> Place:
+        chain = self._chain(line)
+        functions = [node for node in chain if isinstance(node, _FUNCTIONS)]
+        running = [node for node in functions if line >= node.body[0].lineno]
+        span = (_start(running[-1]), _end(running[-1])) if running else None
+        for function in reversed(functions):
+            if owners := {rewrite for rewrite, starts in self._starts.items() if _start(function) in starts}:
+                return Place(frozenset(owners), span, function in running)
+        names = _defined_by(chain[-1]) if chain and not running else set()
+        readers = {rewrite for rewrite, code in self._passes.items() if names & code.names}
+        return Place(frozenset(readers or self._set_up_by(chain[:1])), span, False)
+
+    def _set_up_by(self, statements: list[ast.stmt]) -> set[Rewrite]:
+        """The rewrites that these register or, failing that, which the statements register that use these."""
+        seen = set(statements)
+        while statements:
+            named = {name for statement in statements for name in _names_in(statement)}
+            involved = [*statements, *(other for other in self._tree.body if _defined_by(other) & named)]
+            for group in (statements, involved):
+                lines = {line for node in group for line in range(_start(node), _end(node) + 1)}
+                if owners := {rewrite for rewrite, starts in self._starts.items() if starts & lines}:
+                    return owners
+            defined = {name for statement in statements for name in _defined_by(statement)}
+            statements = [other for other in self._tree.body if other not in seen and defined & _names_in(other)]
+            seen.update(statements)
+        return set()
+
+    def _chain(self, line: int) -> list[ast.stmt]:
+        """The statements around a line, outermost first."""
+        chain, around = list[ast.stmt](), list[ast.AST]([self._tree])
+        while around:
+            children = ast.iter_child_nodes(around.pop())
+            for child in (c for c in children if isinstance(c, ast.stmt | ast.ExceptHandler | ast.match_case)):
+                if not isinstance(child, ast.stmt):
+                    around.append(child)
+                elif _start(child) <= line <= _end(child):
+                    chain.append(child)
+                    around.append(child)
+        return chain
+
+
+def _lines_of(code: CodeType) -> Iterator[int]:
+    yield from (line for _, _, line in code.co_lines() if line)
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _lines_of(inner)
+
+
+def _start(statement: ast.stmt) -> int:
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
+def _end(statement: ast.stmt) -> int:
+    return statement.end_lineno or statement.lineno
+
+
+def _is_docstring(statements: list[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in statements)
+
+
+@functools.lru_cache(4096)
+def _names_in(statement: ast.stmt) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+
+
+@functools.lru_cache(4096)
+def _defined_by(statement: ast.stmt) -> frozenset[str]:
+    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+        return frozenset({statement.name})
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return frozenset(node.id for node in names if isinstance(node.ctx, ast.Store))

@@ -1,0 +1,165 @@
+"""The two installations of torch that are compared, and their workers."""
+
+import dataclasses
+import filecmp
+import hashlib
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from fuzzer.diff import patches
+from fuzzer.diff.patches import PACKAGE
+from fuzzer.model.errors import InputError
+from fuzzer.model.passes import CustomPass
+from fuzzer.model.requests import HEADER_CACHE
+from fuzzer.runner.installation import PACKAGES_HOME, Installation, inherited_path
+from fuzzer.runner.pool import LocalPool
+from fuzzer.runner.runner import Runner
+
+# With more changed files than this, two installations are different releases, and there is nothing to aim at.
+MAX_AIMED_FILES = 25
+_CACHE = "__pycache__"
+_WORKERS_NEED = ("msgspec", "psutil", "cloudpickle")
+_INQUIRY = f"""
+import json, sys
+from importlib.util import find_spec
+lacks = [name for name in {_WORKERS_NEED} if not find_spec(name)]
+print(json.dumps([getattr(find_spec({PACKAGE!r}), "origin", None), sys.version_info[:2], lacks]))
+"""
+
+
+@dataclass(frozen=True)
+class Side:
+    """`home` is the folder that holds its `torch`."""
+
+    installation: Installation
+    home: Path
+
+    def text_of(self, file: str) -> str:
+        return (self.home / file).read_text(encoding="utf-8") if (self.home / file).is_file() else ""
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A change. `files` are those that differ, or None if too many do. Unless it `is_patch`, the binaries may too."""
+
+    base: Side
+    head: Side
+    files: tuple[str, ...] | None
+    is_patch: bool
+    notes: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        texts = [side.text_of(file) for file in self.files or () for side in (self.base, self.head)]
+        return hashlib.sha256(json.dumps([self.base.installation.python, texts]).encode()).hexdigest()
+
+
+def of_patch(patch: str, scratch: Path) -> Subject:
+    base = _ours(scratch)
+    patched, overlay = patches.applied(patch, base.home), scratch / "overlay"
+    _lay_over(
+        base.home / PACKAGE, overlay / PACKAGE, {Path(f).relative_to(PACKAGE): t for f, t in patched.files.items()}
+    )
+    # Most of the overlay's folders are the installed ones, which bytecode would be written to.
+    variables = base.installation.variables | {"PYTHONDONTWRITEBYTECODE": "1"}
+    head = Installation(path=(str(overlay), *base.installation.path), variables=variables)
+    notes = (f"{file} is no part of the installed package, and was passed over" for file in patched.passed_over)
+    return Subject(base, Side(head, overlay), tuple(patched.files), True, tuple(dict.fromkeys(notes)))
+
+
+def of_interpreter(python: str, scratch: Path) -> Subject:
+    """The other interpreter needs only torch. It borrows the rest, but never the folder in which our own torch lies."""
+    head, lent = _ours(scratch), scratch / "lent"
+    path = (str(lent), *(entry for entry in inherited_path() if not Path(entry, PACKAGE).is_dir()))
+    python = os.path.abspath(python) if os.sep in python else python
+    installation = dataclasses.replace(head.installation, python=python, path=path)
+    home, version, lacks = _inquire(installation)
+    if version < (3, 11):
+        raise InputError(f"{python}: this is Python {version[0]}.{version[1]}; fusefuzz needs 3.11 or newer")
+    if "msgspec" in lacks and version != sys.version_info[:2]:
+        raise InputError(f"{python}: it is another version of Python, so install msgspec in it")
+    lent.mkdir()
+    borrowed = [Path(str(spec.origin)).parent for name in lacks if (spec := importlib.util.find_spec(name))]
+    for package in (PACKAGES_HOME / "fuzzer", PACKAGES_HOME / "oracles", *borrowed):
+        (lent / package.name).symlink_to(package)
+    files = _differing(home, head.home)
+    notes = [f"{python} has the very same torch as this interpreter"] * home.samefile(head.home)
+    return Subject(Side(installation, home), head, files if len(files) <= MAX_AIMED_FILES else None, False, (*notes,))
+
+
+def _ours(scratch: Path) -> Side:
+    installation = Installation(variables={HEADER_CACHE: os.environ.get(HEADER_CACHE) or str(scratch / "headers")})
+    return Side(installation, _inquire(installation)[0])
+
+
+def _inquire(installation: Installation) -> tuple[Path, tuple[int, ...], list[str]]:
+    """Where its torch lies, its version of Python, and the packages that it lacks. Nothing is imported."""
+    python, variables = installation.python, os.environ | installation.environment | {"PYTHONSAFEPATH": "1"}
+    try:
+        result = subprocess.run([python, "-c", _INQUIRY], env=variables, capture_output=True, stdin=subprocess.DEVNULL)
+        origin, version, lacks = json.loads(result.stdout.splitlines()[-1])
+    except OSError as error:
+        raise InputError(f"{python}: cannot run this interpreter: {error.strerror}") from None
+    except (ValueError, IndexError, TypeError):
+        raise InputError(f"{python}: not a Python interpreter") from None
+    if origin is None:
+        raise InputError(f"{python}: this interpreter has no torch")
+    return Path(origin).absolute().parents[1], tuple(version), lacks
+
+
+def _differing(first: Path, second: Path) -> tuple[str, ...]:
+    ours, theirs = (
+        {
+            os.path.relpath(os.path.join(folder, name), home)
+            for folder, _, names in os.walk(home / PACKAGE, followlinks=True)
+            for name in names
+            if name.endswith(".py")
+        }
+        for home in (first, second)
+    )
+    _, unequal, _ = filecmp.cmpfiles(first, second, ours & theirs)
+    return tuple(sorted({*unequal, *(ours ^ theirs)} - {f"{PACKAGE}/version.py"}))
+
+
+def _lay_over(folder: Path, overlay: Path, files: Mapping[Path, str | None]) -> None:
+    """Links to all that `folder` holds, but for `files`, their bytecode, and the folders that lead to them."""
+    overlay.mkdir(parents=True)
+    changed = {path.parts[0] for path in files}
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        if entry.name == _CACHE:
+            stale = (file for file in entry.iterdir() if f"{file.name.partition('.')[0]}.py" in changed)
+            _lay_over(entry, overlay / _CACHE, {Path(file.name): None for file in stale})
+        elif entry.name not in changed:
+            (overlay / entry.name).symlink_to(entry)
+    for name in changed:
+        if Path(name) not in files:
+            below = {path.relative_to(name): text for path, text in files.items() if path.parts[0] == name}
+            _lay_over(folder / name, overlay / name, below)
+        elif (text := files[Path(name)]) is not None:
+            (overlay / name).write_text(text, encoding="utf-8")
+
+
+class Pools(LocalPool):
+    """The workers of the head, which start and stop together with those of the base. Each thread uses one at a time."""
+
+    def __init__(self, subject: Subject, width: int, gpu: bool, custom: tuple[CustomPass, ...]) -> None:
+        super().__init__(width, gpu, subject.head.installation)
+        self._base = LocalPool(width, gpu, subject.base.installation)
+        self._opening = ThreadPoolExecutor(1)
+        self.base = self._opening.submit(Runner.open, self._base, custom)
+
+    def stop(self) -> None:
+        super().stop()
+        self._base.stop()
+
+    def close(self) -> None:
+        super().close()
+        self._opening.shutdown()
+        self._base.close()
