@@ -79,11 +79,16 @@ def reviewed(mutant: Mutant, home: Path, out: Path, options: argparse.Namespace)
     command = [sys.executable, "-m", "fuzzer", "diff", "--patch=-", "--max-findings=1", f"--out={folder}", *settings]
     result = subprocess.run(command, input=patch_of(mutant, home), capture_output=True, text=True)
     seconds = time.monotonic() - began
-    if result.returncode > 1:
+    if "does not load its passes" in result.stderr:
+        fate, account = "caught", f"torch does not load: {result.stderr.strip().splitlines()[-1]}"
+    elif result.returncode > 1:
         fate, account = f"exit {result.returncode}", result.stderr.strip().splitlines()[-1]
     else:
         summary = json.loads((folder / "summary.json").read_text())
-        fate, review = ("caught" if seconds <= options.time else "late") if result.returncode else "green", summary["diff"]
+        fate, review = (
+            ("caught" if seconds <= options.time else "late") if result.returncode else "green",
+            summary["diff"],
+        )
         red = [finding["id"] for finding in summary["findings"] if finding["change"] == "introduced"]
         account = "; ".join([f"{review['compared']} cases, {review['altered']} altered", *red, *summary["no_verdict"]])
     print(f"{mutant.name:48} {fate:7} {seconds:4.0f} s  {account}", flush=True)

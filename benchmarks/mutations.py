@@ -27,7 +27,9 @@ class Mutant:
 
     @property
     def name(self) -> str:
-        return f"{Path(self.file).stem}:{self.start[0]}:{self.start[1]} {self.kind}" + f" {self.number}" * bool(self.number)
+        return f"{Path(self.file).stem}:{self.start[0]}:{self.start[1]} {self.kind}" + f" {self.number}" * bool(
+            self.number
+        )
 
     def applied(self, source: str) -> str:
         lines = source.encode().splitlines(keepends=True)
@@ -69,6 +71,8 @@ def _regressions_of(node: ast.AST) -> Iterator[tuple[str, ast.expr, ast.expr]]:
         case ast.If(test=test, body=body) if _gives_up(body[-1]):
             yield "dropped guard", test, ast.Constant(False)
             yield from (("weakened guard", test, rest) for rest in _with_one_less(test, ast.Or))
+        case ast.If(body=[*_, ast.Raise()]):
+            pass
         case ast.If(test=test) | ast.Return(value=ast.BoolOp() as test):
             yield from (("weakened guard", test, rest) for rest in _with_one_less(test, ast.And))
         case ast.Call(func=function) if _COMPUTES.match(ast.unparse(function)):
@@ -110,8 +114,14 @@ def _with_one_less(test: ast.expr, joint: type[ast.boolop]) -> Iterator[ast.expr
 
 def _with_an_argument_less(call: ast.Call) -> Iterator[ast.Call]:
     """A keyword goes, or the last positional argument, also from the `args` and `kwargs` of a new node."""
-    if not isinstance(call.func, ast.Attribute) or call.func.attr not in ("call_function", "call_method", "create_node"):
-        yield from (ast.Call(call.func, call.args, [k for k in call.keywords if k is not gone]) for gone in call.keywords)
+    if not isinstance(call.func, ast.Attribute) or call.func.attr not in (
+        "call_function",
+        "call_method",
+        "create_node",
+    ):
+        yield from (
+            ast.Call(call.func, call.args, [k for k in call.keywords if k is not gone]) for gone in call.keywords
+        )
         yield from [ast.Call(call.func, call.args[:-1], call.keywords)] * (len(call.args) > 1)
         return
     for place, value in enumerate([*call.args, *(keyword.value for keyword in call.keywords)]):

@@ -109,7 +109,7 @@ jobs:
       matrix:
         torch: ${{ fromJSON(vars.TORCH_NIGHTLY_INDEX && '["stable", "nightly"]' || '["stable"]') }}
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -128,12 +128,25 @@ jobs:
           key: baseline-${{ matrix.torch }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: baseline-${{ matrix.torch }}-
 
+      - name: Install the baseline's torch
+        if: hashFiles('baseline/summary.json') != ''
+        continue-on-error: true # an old nightly may be gone from the index
+        env:
+          INDEX: ${{ matrix.torch == 'nightly' && vars.TORCH_NIGHTLY_INDEX || '' }}
+        run: |
+          version=$(jq -r '.torch | split(", ")[0]' baseline/summary.json)
+          if [ -z "$INDEX" ]; then version=${version%+*}; fi
+          python -m venv "$RUNNER_TEMP/before"
+          "$RUNNER_TEMP/before/bin/pip" install --no-cache-dir "torch==$version" ${INDEX:+--index-url "$INDEX"}
+          echo "BEFORE=$RUNNER_TEMP/before/bin/python" >> "$GITHUB_ENV"
+
       - name: Report
         env:
           ACCEPT: ${{ inputs.accept }}
         run: |
           options=(--out report)
           if [ -d baseline ]; then options+=(--baseline baseline); fi
+          if [ -n "$BEFORE" ]; then options+=(--python "$BEFORE"); fi
           if [ "$ACCEPT" = true ]; then options+=(--exit-zero); fi
           status=0
           fusefuzz report runs "${options[@]}" || status=$?

@@ -2,22 +2,17 @@
 
 import dataclasses
 import os
-import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from fuzzer.campaign.investigation import Investigator
 from fuzzer.model import entries, files, storage
 from fuzzer.model.case import FORMAT, Case
 from fuzzer.model.errors import InputError, WorkerLost, unknown
-from fuzzer.model.findings import Novelty
-from fuzzer.model.requests import COMPILE_SECONDS, EXPORTED, Captured, CaptureScript
-from fuzzer.model.vocabulary import OPTION_GROUPS, runs_kernels
-from fuzzer.runner.environment import script_environment
+from fuzzer.model.requests import EXPORTED, Captured, CaptureScript
+from fuzzer.model.vocabulary import OPTION_GROUPS
 from fuzzer.runner.runner import Runner
 
 
@@ -113,50 +108,3 @@ def _check_passes(runner: Runner, case: Case) -> None:
             raise InputError(f"{unknown('pass', name, runner.catalog.targets)} (torch {runner.catalog.torch})")
     for key in case.config.keys() - runner.catalog.settings:
         raise InputError(f"{unknown('config', key, runner.catalog.settings)} (torch {runner.catalog.torch})")
-
-
-def run_repro(script: Path, python: str = sys.executable) -> str:
-    """What a repro script says in a new process of the given interpreter."""
-    try:
-        with script_environment() as variables:
-            result = subprocess.run(
-                [python, script.name],
-                cwd=script.parent,
-                env=variables,
-                capture_output=True,
-                timeout=4 * COMPILE_SECONDS,
-            )
-    except subprocess.TimeoutExpired:
-        return "cannot tell"  # a script for a hang has a watchdog of its own
-    return {0: "passes", 1: "fails"}.get(result.returncode, "cannot tell")
-
-
-def torch_of(python: str) -> str:
-    try:
-        result = subprocess.run(
-            [python, "-c", "import torch; print(torch.__version__)"], capture_output=True, text=True
-        )
-    except OSError as error:
-        raise InputError(f"{python}: cannot run this interpreter: {error.strerror}") from None
-    if result.returncode or not result.stdout.strip():
-        raise InputError(f"{python}: this interpreter cannot import torch")
-    return result.stdout.split()[-1]
-
-
-def verify(investigator: Investigator) -> None:
-    """A result that a new process does not reproduce depended on something that it does not hold."""
-    for name, finding in investigator.findings.items():
-        if finding.confirmed and runs_kernels(finding.device):
-            result = run_repro(investigator.root / finding.dir / "repro.py")
-            status = finding.status if result == "fails" else Novelty.FLAKY
-            investigator.findings[name] = replace(
-                finding, status=status, versions={investigator.runner.catalog.torch: result}
-            )
-
-
-def try_on(investigator: Investigator, pythons: dict[str, str]) -> None:
-    """Run each finding's script with each interpreter, given with its torch version, and note the results."""
-    for name, finding in investigator.findings.items():
-        folder = investigator.root / finding.dir
-        results = {version: run_repro(folder / "repro.py", python) for python, version in pythons.items()}
-        investigator.findings[name] = replace(finding, versions=finding.versions | results)

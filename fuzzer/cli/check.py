@@ -1,7 +1,6 @@
 """`fusefuzz check` and `fusefuzz minimize`."""
 
 import contextlib
-import os
 import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from fuzzer.campaign import given
+from fuzzer.campaign import repro_runs
 from fuzzer.campaign.checking import Checker, Submitted
 from fuzzer.campaign.harness import harnessed
 from fuzzer.campaign.investigation import Investigator, Policy
@@ -107,8 +106,7 @@ def _examine(
     custom, device = shared.custom_passes(custom_pass), None if device is None else device_name(device)
     if out is None and all(file.refusal for file in files):
         raise InputError("\nerror: ".join(display.one_line(file.refusal) for file in files))
-    # Repro scripts run in their own folder, so a relative path must be settled first.
-    pythons = {os.path.abspath(path) if os.sep in path else path: given.torch_of(path) for path in python or ()}
+    pythons = repro_runs.torches_of(python or ())
     on_cpu = all((device or (file.case and file.case.device)) == "cpu" for file in files if not file.refusal)
     shrinks = command == "minimize"
     with harnessed(command, out, workers, ("cpu",) if on_cpu else None, custom) as harness:
@@ -120,8 +118,9 @@ def _examine(
             try:
                 checker.check(files)
                 if shrinks:
-                    given.verify(investigator)
-                given.try_on(investigator, pythons)
+                    repro_runs.verify(investigator)
+                for name, finding in investigator.findings.items():
+                    investigator.findings[name] = repro_runs.tried_on(finding, harness.root / finding.dir, pythons)
             finally:
                 summary.findings, harness.devices = list(investigator.findings.values()), sorted(checker.devices)
                 harness.summary = summary if out or summary.cases.run else None

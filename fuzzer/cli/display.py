@@ -120,8 +120,9 @@ def print_review(summary: Summary, root: Path) -> None:
         console.print(f"{name} {firing.account}")
     for group in sorted(groups, key=lambda group: any(finding.fails_run for finding in group.findings)):
         lead = next((finding for finding in group.findings if finding.fails_run), group.lead)
-        if not lead.is_news:
-            console.print(f"{lead.change or lead.status}: {lead.id}: {title_of(lead)}")
+        if not lead.fails_run:
+            word = "undecided" if lead.is_news else lead.change or lead.status
+            console.print(f"{word}: {lead.id}: {title_of(lead)}")
             continue
         console.print(f"\n{'NOT FIXED' if lead.survives else 'INTRODUCED'}: {title_of(lead)}", style="bold")
         console.print(f"  {lead.id}: {standing(lead)}, on {lead.device}")
@@ -132,7 +133,8 @@ def print_review(summary: Summary, root: Path) -> None:
         print_cause([lead, *(finding for finding in group.findings if finding is not lead)], root)
     for name, fate in review.fixes.items():
         console.print(one_line(f"--fixes {name}: {fate}"))
-    counts = ", ".join(f"{sum(group.lead.change is effect for group in groups)} {effect}" for effect in Effect)
+    settled = [group for group in groups if any(f.fails_run or not f.is_news for f in group.findings)]
+    counts = ", ".join(f"{sum(group.lead.change is effect for group in settled)} {effect}" for effect in Effect)
     console.print(
         f"\ntorch {review.base} before, and {summary.torch} after: {review.compared} cases on both. The change "
         f"alters {review.altered}; {review.failed_alike} fail alike.\nCauses: {counts}.\nResults are in {root}"

@@ -1,14 +1,16 @@
 """`fusefuzz report`."""
 
+import dataclasses
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fuzzer.campaign import run_folder
+from fuzzer.campaign import repro_runs, run_folder
 from fuzzer.cli import arguments as shared
 from fuzzer.cli import display
 from fuzzer.model import storage
+from fuzzer.report.annotations import annotations_text
 from fuzzer.report.causes import by_cause
 from fuzzer.report.changes import compare, counted
 from fuzzer.report.folder import write_issues
@@ -26,17 +28,27 @@ def report(
         Path | None, typer.Option(metavar="DIR", help="An earlier run or report to compare with.")
     ] = None,
     exit_zero: shared.ExitZero = False,
+    python: Annotated[
+        list[str] | None,
+        typer.Option(metavar="INTERPRETER", help="Run each new finding's repro.py with its torch. Repeatable."),
+    ] = None,
 ) -> None:
     """Merge runs and shards into one summary, with HTML, Markdown and JUnit XML."""
     from fuzzer.report.page import page_text
 
     merged = merge(find_runs(folders))
     summary = merged.summary
-    changes = compare(summary, merge(find_runs([baseline])).summary if baseline else None)
+    earlier, pythons = merge(find_runs([baseline])).summary if baseline else None, repro_runs.torches_of(python or ())
+    new = {finding.id for finding in compare(summary, earlier).new}
+    summary.findings = [
+        repro_runs.tried_on(f, merged.sources[f.id], pythons) if f.id in new else f for f in summary.findings
+    ]
+    changes = dataclasses.replace(compare(summary, earlier), tried_on=tuple(dict.fromkeys(pythons.values())))
     texts = {
         "report.html": page_text(merged, changes),
         "report.md": markdown_text(merged, changes),
         "junit.xml": junit_text(summary, changes),
+        "annotations.txt": annotations_text(summary, changes, Path.cwd()),
     }
     with run_folder.claimed(out or run_folder.default_folder(REPORT)) as root:
         merged.copy_findings(root)
@@ -46,6 +58,8 @@ def report(
         summary.write(root)
     for group in by_cause(changes.new):
         display.console.print(f"new: {group.lead.id}: {title_of(group.lead)}")
+        for version in changes.tried_on:
+            display.console.print(f"  torch {version}: {group.lead.versions[version]}")
     for name, counts in changes.lost_passes.items():
         display.console.print(f"no longer reached: {name}: {counts}")
     for gone in changes.gone:

@@ -4,6 +4,7 @@ import difflib
 import functools
 import re
 from collections.abc import Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,8 @@ class Block:
 def blocks_of(subject: Subject, base: Runner, head: Runner) -> list[Block]:
     """Those that hold code. Comments and docstrings change nothing."""
     files = tuple(file for file in subject.files or () if file.endswith(".py"))
-    before, after = (runner.executor.run(MapPasses(files)) if files else {} for runner in (base, head))
+    with ThreadPoolExecutor() as threads:
+        before, after = threads.map(lambda side: side.executor.run(MapPasses(files)) if files else {}, (base, head))
     blocks = []
     for file in files:
         old, new = subject.base.text_of(file), subject.head.text_of(file)

@@ -23,6 +23,8 @@ from fuzzer.triage.confirmation import result_of
 from fuzzer.triage.faults import Failing, fault_of
 from oracles import Kind, Status
 
+CUT_SHORT = "the run ended before both sides had been compared"
+
 
 def fails_alike(failure: Failure, other: Outcome) -> bool:
     """A change may rename a function or move a line, so the same kind of failure on the same case is enough."""
@@ -78,8 +80,9 @@ class OtherSide:
         return not self.wants_spared or is_spared(failing.failure, self._outcome(failing, failing.case))
 
     def examine(self, name: str, failing: Failing, cause: Cause, evidence: Evidence) -> None:
-        """As far as it gets before the workers are stopped."""
-        trial = self.trials[name] = Trial()
+        """As far as it gets before the workers are stopped. A comparison that is cut short is an obstacle."""
+        trial, obstacle = Trial(spared=self.wants_spared), evidence.obstacle
+        self.trials[name], evidence.obstacle = trial, obstacle or CUT_SHORT * self.wants_spared
         with contextlib.suppress(Stopped):
             outcome = self._outcome(failing, failing.case, self.tracing[1])
             trial.other_cause = self._cause_there(failing, outcome, cause)
@@ -90,6 +93,7 @@ class OtherSide:
             if trial.spared:
                 trial.has_cause = self._has_cause(failing, cause)
                 trial.guards = outcome.failure is None and self._guards(failing, outcome, cause)
+            evidence.obstacle = obstacle
             own = failing.probe(self.own, tracing=self.tracing[0], validates=False)
             trial.jumps = own.branches, outcome.branches
             good = self.other if trial.spared and outcome.failure is None else None

@@ -29,12 +29,13 @@ class Sightings:
 
 
 def with_effects(
-    new: Sightings, staying: Sightings, gone: Sightings, started_well: Mapping[str, int], claimed: Collection[str]
-) -> list[tuple[Sightings, Finding]]:
+    kinds: Mapping[str, Sightings], started_well: Mapping[str, int], claimed: Collection[str]
+) -> list[tuple[str, Finding]]:
     """`new` are from cases that fail only after the change, `gone` only before it, and `staying` on both sides.
 
-    `claimed` are the causes that the change should fix. Each id is given once, with where it comes from.
+    `claimed` are the causes that the change should fix. Each id is given once, with its kind.
     """
+    new, staying, gone = kinds["new"], kinds["staying"], kinds["gone"]
     old = staying.causes() | gone.causes()
 
     def is_introduced(finding: Finding) -> bool:
@@ -48,8 +49,8 @@ def with_effects(
     introduced = {finding.cause for finding in sound if is_introduced(finding)}
     remaining = staying.causes() | new.causes(sound)
     remaining |= {finding.cause for finding in gone.findings if not gone.trial(finding).spared}
-    results: dict[str, tuple[Sightings, Finding]] = {}
-    for origin in (new, staying, gone):
+    results: dict[str, tuple[str, Finding]] = {}
+    for kind, origin in kinds.items():
         for finding in origin.findings:
             names = origin.causes([finding])
             if finding.status is Novelty.FLAKY:
@@ -61,5 +62,5 @@ def with_effects(
             shows = origin is not gone or not gone.trial(finding).spared
             survives = shows and effect is not None and not names.isdisjoint(claimed)
             if origin is new or (effect and effect is not Effect.INTRODUCED):
-                results.setdefault(finding.id, (origin, replace(finding, change=effect, survives=survives)))
+                results.setdefault(finding.id, (kind, replace(finding, change=effect, survives=survives)))
     return list(results.values())

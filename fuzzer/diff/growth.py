@@ -1,27 +1,54 @@
 """Compile-time growth that a change adds: what grows too fast after it, and clearly less before."""
 
-from collections.abc import Iterator, Sequence
+import random
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from fuzzer.diff.brief import Brief
+from fuzzer.diff.control import probed
 from fuzzer.model import curves
+from fuzzer.model.case import Case
 from fuzzer.model.findings import Finding
 from fuzzer.model.measurements import PASS_MARK, Measurement, Site
 from fuzzer.model.motif import Motif
+from fuzzer.model.outcomes import Outcome
+from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
 from fuzzer.scale.measurer import Measurer
+from fuzzer.scale.random_motifs import LARGEST_TENSOR, repeated
 from fuzzer.scale.survey import grouped, verified
 from fuzzer.scale.suspects import Suspect, deepening, screen
-from oracles import Kind
+from oracles import Kind, Status
 
 # By this factor the superlinear work has to rise, or the size that overflows the stack to fall.
 CLEARLY_MORE = 2.0
+OWN_MOTIFS, MOTIF_NODES, TRIAL_SIZE = 3, 12, 6
 
 
-def added_growth(base: Runner, head: Runner, motif: Motif, passes: Sequence[str], root: Path) -> Iterator[Finding]:
+class AddedGrowth:
     """With `passes`, only those are looked at, and lowering is left out."""
-    before, after = Measurer(base, passes), Measurer(head, passes)
-    groups = grouped(after, [screen(after, motif)])
-    yield from verified(after, [group for group in groups if _is_added(group[0], before, after)], root, ())
+
+    def __init__(self, brief: Brief, head: Runner, motifs: Iterable[Motif], passes: Sequence[str], root: Path) -> None:
+        self._brief, self._head, self._passes, self._root = brief, head, passes, root
+        self.waiting, self._own = deque[Motif | Case](motifs), 0
+
+    def offer(self, case: Case, head: Outcome) -> None:
+        """The first few small cases in which a pass ran the change are repeated, ahead of the usual motifs."""
+        small = len(case.nodes) <= MOTIF_NODES and all(0 < s.layout.extent <= LARGEST_TENSOR for s in case.inputs)
+        plain = small and case.inputs and case.outputs and least_route(case) is Route.PRE_GRAD and not case.training
+        if self._own < OWN_MOTIFS and plain and head.status is Status.PASSED and self._brief.may_have_run(head):
+            self._own += 1
+            self.waiting.appendleft(case)
+
+    def measure(self, motif: Motif | Case) -> Iterator[Finding]:
+        if isinstance(motif, Case):
+            motif = repeated(f"case-{motif.seed}", motif, self._head.describe(motif), random.Random(motif.seed))
+        trial = probed(self._head, motif.grown(TRIAL_SIZE), Route.AOT, tracing=self._brief.tracing[0], validates=False)
+        if trial.status is Status.PASSED and (self._brief.needs_compiling or self._brief.may_have_run(trial)):
+            before, after = Measurer(self._brief.base, self._passes), Measurer(self._head, self._passes)
+            groups = grouped(after, [screen(after, motif)])
+            yield from verified(after, [g for g in groups if _is_added(g[0], before, after)], self._root, ())
 
 
 def _is_added(suspect: Suspect, before: Measurer, after: Measurer) -> bool:

@@ -12,15 +12,18 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from fuzzer.diff import patches
 from fuzzer.diff.patches import PACKAGE
-from fuzzer.model.errors import InputError
+from fuzzer.model.errors import InputError, WorkerBug
 from fuzzer.model.passes import CustomPass
-from fuzzer.model.requests import HEADER_CACHE
+from fuzzer.model.requests import HEADER_CACHE, MapPasses, ReadCatalog, Request, SurveyPass
 from fuzzer.runner.installation import PACKAGES_HOME, Installation, inherited_path
 from fuzzer.runner.pool import LocalPool
 from fuzzer.runner.runner import Runner
+
+T = TypeVar("T")
 
 # With more changed files than this, two installations are different releases, and there is nothing to aim at.
 MAX_AIMED_FILES = 25
@@ -146,6 +149,10 @@ def _lay_over(folder: Path, overlay: Path, files: Mapping[Path, str | None]) -> 
             (overlay / name).write_text(text, encoding="utf-8")
 
 
+def _last_frames(traceback: str) -> str:
+    return "\n".join(traceback.splitlines()[-8:])
+
+
 class Pools(LocalPool):
     """The workers of the head, which start and stop together with those of the base. Each thread uses one at a time."""
 
@@ -154,6 +161,17 @@ class Pools(LocalPool):
         self._base = LocalPool(width, gpu, subject.base.installation)
         self._opening = ThreadPoolExecutor(1)
         self.base = self._opening.submit(Runner.open, self._base, custom)
+
+    def run(self, job: Request[T], fresh: bool = False) -> T:
+        try:
+            return super().run(job, fresh)
+        except WorkerBug as error:
+            # The same code of ours gets through on the base, so it is the change that raises.
+            base = self.base.result()
+            if not isinstance(job, ReadCatalog | MapPasses | SurveyPass):
+                raise
+            base.executor.run(job)
+            raise InputError(f"the changed torch does not load its passes:\n{_last_frames(str(error))}") from None
 
     def stop(self) -> None:
         super().stop()

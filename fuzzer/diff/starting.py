@@ -9,7 +9,8 @@ from fuzzer.campaign.plan import Plan
 from fuzzer.campaign.running import NewCampaign
 from fuzzer.diff.aiming import aimed
 from fuzzer.diff.blocks import blocks_of
-from fuzzer.diff.review import Brief, Reviewer
+from fuzzer.diff.brief import Brief
+from fuzzer.diff.review import Reviewer
 from fuzzer.diff.sides import Pools, Subject
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError

@@ -26,12 +26,16 @@ class Gone:
 
 @dataclass(frozen=True)
 class Changes:
-    """`new` and `lost_passes` fail the report. `lost_passes` says for each what the counts were."""
+    """`new` and `lost_passes` fail the report. `lost_passes` says for each what the counts were.
+
+    `tried_on` are the other versions of torch on which each new finding's script was run.
+    """
 
     new: list[Finding]
     has_baseline: bool = False
     gone: list[Gone] = field(default_factory=list)
     lost_passes: dict[str, str] = field(default_factory=dict)
+    tried_on: tuple[str, ...] = ()
 
     @property
     def fails(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from fuzzer.model.evidence import WITHOUT_PASS
-from fuzzer.model.findings import Finding, Novelty
+from fuzzer.model.findings import Effect, Finding, Novelty
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.model.vocabulary import runs_kernels
 from fuzzer.report.causes import Group
@@ -30,6 +30,11 @@ _SYMPTOMS = {
     Kind.TIMEOUT: "does not end",
     Kind.RECURSION: "overflows the stack",
     Kind.GROWTH: "takes superlinear time",
+}
+_EFFECTS = {
+    Effect.INTRODUCED: "**The change under review introduces it**, so the script fails only with that change.",
+    Effect.FIXED: "The change under review fixes it, so the script fails only without that change.",
+    Effect.UNCHANGED: "Its cause is there with and without the change under review.",
 }
 
 
@@ -92,6 +97,8 @@ def _standing(finding: Finding, observed: Observed, eager: bool) -> Iterator[str
     evidence = observed.evidence
     if finding.status is Novelty.FLAKY:
         yield "**It is flaky**: the same case did not fail every time, so the script may pass."
+    if finding.change and not finding.obstacle:
+        yield _EFFECTS[finding.change]
     if eager:
         yield "It shows in eager mode alone."
         return

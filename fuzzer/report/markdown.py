@@ -7,6 +7,7 @@ from fuzzer.report.changes import Changes, counted
 from fuzzer.report.issue import title_of
 from fuzzer.report.markup import code, escaped, prose, table
 from fuzzer.report.merging import Merged
+from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
 
 # GitHub refuses a step's summary of more than 1 MiB.
@@ -26,6 +27,8 @@ def markdown_text(merged: Merged, changes: Changes) -> str:
         f"Passes reached: {len(reached)} of {len(summary.passes)}.",
     ]
     parts += _section("Warnings", ["Warning"], [[warning] for warning in summary.warnings])
+    for section in (*review_tables(summary.diff), *earlier_torches(changes)):
+        parts += _section(*section)
     parts += _section("Passes no longer reached", ["Pass", "Counts"], list(changes.lost_passes.items()))
     groups, room = by_cause(summary.findings), MAX_ROWS
     for title, new in (("New causes", True), ("Other causes", False)):
@@ -39,7 +42,7 @@ def markdown_text(merged: Merged, changes: Changes) -> str:
             room -= len(group.findings)
     rows = [[gone.finding.id, gone.absence, gone.reason] for gone in changes.gone]
     parts += _section("In the baseline, and not here", ["Finding", "Verdict", "Why"], rows)
-    if unreached:
+    if unreached and not summary.diff:
         parts += ["## Passes that rewrote nothing", escaped(", ".join(unreached))]
     return "\n\n".join(parts) + "\n"
 

@@ -18,6 +18,7 @@ from fuzzer.report.issue import title_of
 from fuzzer.report.markdown import CONFIRMED
 from fuzzer.report.merging import Merged
 from fuzzer.report.repro_guards import core_of
+from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
 
 TEMPLATE = "page.html.jinja"
@@ -78,6 +79,7 @@ def page_text(merged: Merged, changes: Changes) -> str:
         reach=ReachMap.of(merged.summary),
         timeline=plots.timeline(merged.runs),
         confirmed=CONFIRMED,
+        tables=[*review_tables(merged.summary.diff), *earlier_torches(changes)],
         width=plots.WIDTH,
         height=plots.HEIGHT,
     )

@@ -57,6 +57,7 @@ class Mixer:
     ) -> None:
         self._runner, self._selection = runner, selection
         self._named = (*selection.passes, *selection.custom)
+        self.large_rarity = 1  # by this factor fewer cases are large
         self._survey = functools.cache(self._read_survey)
         self._generator = Generator(runner.catalog, selection, [n for name in self._named for n in self._numbers(name)])
         self._mutator = Mutator(runner, selection.dtypes)
@@ -82,7 +83,8 @@ class Mixer:
                 return made
         every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
         families = self._selection.families
-        if families == (LARGE,) or ((not families or LARGE in families) and choice.randrange(every) == 0):
+        may_be_large = not families or LARGE in families
+        if families == (LARGE,) or (may_be_large and choice.randrange(every * self.large_rarity) == 0):
             return self._large(seed, index, parent, choice)
         relative = parent and self._relative(seed, index, parent, choice)
         return relative or self._fresh(seed, index, choice)

@@ -37,7 +37,6 @@ class Declarations:
     entries: dict[str, list[Any]] = field(default_factory=dict)
     operators: dict[Any, None] = field(default_factory=dict)
     numbers: set[int] = field(default_factory=set)
-    code: set[types.CodeType] = field(default_factory=set)
 
     def add_entry(self, name: str, entry: Any) -> None:
         if all(entry is not known for known in self.entries.setdefault(name, [])):
@@ -57,10 +56,10 @@ def of_torch(name: str) -> Declarations:
     return declared
 
 
-def code_behind(roots: list[Any], follows: Callable[[str], bool]) -> set[types.CodeType]:
-    """That of `roots`, and of all that they name in the modules that it `follows`."""
-    _Walk(declared := Declarations(), follows).follow(roots)
-    return declared.code
+def code_behind(groups: Iterable[list[Any]], follows: Callable[[str], bool]) -> Iterator[set[types.CodeType]]:
+    """For each group of objects their code, and that of all which they name in the modules that it `follows`."""
+    walk = _Walk(Declarations(), follows)
+    return (set(filter(inspect.iscode, walk.follow(roots))) for roots in groups)
 
 
 @functools.cache
@@ -93,14 +92,19 @@ class _Walk:
 
     def __init__(self, declared: Declarations, modules: Callable[[str], bool] | None) -> None:
         self._declared, self._modules = declared, modules
+        self._known: dict[int, tuple[Any, list[Any]]] = {}  # it holds each object, whose id is then no other's
 
-    def follow(self, roots: list[Any]) -> None:
+    def follow(self, roots: list[Any]) -> list[Any]:
+        """All that is reached."""
         seen: dict[int, Any] = {}
         waiting = list(roots)
         for item in itertools.islice(waiting, MAX_OBJECTS):
             if id(item) not in seen:
                 seen[id(item)] = item
-                waiting += self._parts(item)
+                if id(item) not in self._known:
+                    self._known[id(item)] = item, [part for part in self._parts(item) if part is not None]
+                waiting += self._known[id(item)][1]
+        return list(seen.values())
 
     def _is_followed(self, definition: Any) -> bool:
         module = str(getattr(definition, "__module__", ""))
@@ -130,11 +134,11 @@ class _Walk:
             yield from (item.__defaults__, item.__kwdefaults__, *self._named_in(item.__code__, item.__globals__))
         elif self._is_followed(kind := item if inspect.isclass(item) else type(item)):
             yield from (dict(getattr(item, "__dict__", {})), kind, *kind.__bases__)
-        elif not isinstance(item, types.ModuleType | type | torch.Tensor):
+        elif not isinstance(item, types.ModuleType | types.CodeType | type | str | torch.Tensor):
             yield from (inspect.getattr_static(item, name, None) and getattr(item, name, None) for name in _HOLDERS)
 
     def _named_in(self, code: types.CodeType, scope: dict[str, Any]) -> Iterator[Any]:
-        self._declared.code.add(code)
+        yield code
         for constant in code.co_consts:
             yield from self._named_in(constant, scope) if inspect.iscode(constant) else [constant]
         owner = None

@@ -26,8 +26,8 @@ def map_passes(files: Collection[str]) -> dict[Rewrite, PassCode]:
     modules = {file.removesuffix(".py").removesuffix("/__init__").replace("/", ".") for file in files}
     modules -= {"torch._inductor.pattern_matcher"}
     result = {}
-    for rewrite, own in roots.items():
-        codes = declarations.code_behind(own, lambda module: module.startswith(_PASSES) or module in modules)
+    behind = declarations.code_behind(roots.values(), lambda module: module.startswith(_PASSES) or module in modules)
+    for rewrite, codes in zip(roots, behind, strict=True):
         starts = {(source.file, source.line) for source in (Line(code, code.co_firstlineno).source for code in codes)}
         names = frozenset(name for code in codes for name in code.co_names)
         result[rewrite] = PassCode(frozenset(start for start in starts if start[0] in files), names)

@@ -53,7 +53,8 @@ def share_headers(folder: Path) -> None:
     """torch takes a precompiled header for whole once its file exists, so here it gets its name only when it is."""
     codecache._HEADER_DIR, codecache._HEADER_LOCK_DIR = str(folder), str(folder / "locks")
     # The header is known by its command line, which should be the same for an overlay as for the torch below it.
-    cpp_extension._TORCH_PATH = str(Path(cpp_extension._TORCH_PATH, "include").resolve().parent)
+    home = Path(cpp_extension._TORCH_PATH, "include").resolve().parent
+    cpp_extension._TORCH_PATH, cpp_extension.TORCH_LIB_PATH = str(home), str(home / "lib")
     build = cpp_builder.CppBuilder.build
 
     def build_whole(builder: Any) -> None:

@@ -72,7 +72,7 @@ def test_a_full_temporary_folder_is_named(pool, runner):
 
 
 def test_a_script_writes_to_none_of_the_users_caches(tmp_path):
-    from fuzzer.campaign.given import run_repro
+    from fuzzer.campaign.repro_runs import run_repro
 
     names = ("TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
     (tmp_path / "repro.py").write_text(f"import os\nprint(*map(os.environ.get, {names}), file=open('seen', 'w'))")

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from fuzzer.campaign.given import run_repro
 from fuzzer.campaign.investigation import Investigator, Policy
+from fuzzer.campaign.repro_runs import run_repro
 from fuzzer.model import files
 from fuzzer.model.case import Node, Ref
 from fuzzer.model.errors import InputError

@@ -1,0 +1,40 @@
+"""What is to be reviewed."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fuzzer.diff.blocks import Block, tracing_of
+from fuzzer.diff.sides import Subject
+from fuzzer.model.entries import Entry
+from fuzzer.model.outcomes import Outcome
+from fuzzer.model.requests import Tracing
+from fuzzer.runner.runner import Runner
+
+
+@dataclass(frozen=True)
+class Brief:
+    """`fixes` are the findings that the change should fix, by how the user named them."""
+
+    subject: Subject
+    base: Runner
+    blocks: Sequence[Block]
+    fixes: dict[str, Entry]
+
+    @functools.cached_property
+    def tracing(self) -> tuple[Tracing, Tracing]:
+        """For the head, and for the base."""
+        added, removed = ((b.file, b.added) for b in self.blocks), ((b.file, b.removed) for b in self.blocks)
+        return tracing_of(added), tracing_of(removed)
+
+    @property
+    def needs_compiling(self) -> bool:
+        return any(block.needs_compiling for block in self.blocks)
+
+    @property
+    def has_shared_code(self) -> bool:
+        """Whether a changed function belongs to no pass, so that any case may run it."""
+        return any(not block.owners and any(place.function for place in block.places) for block in self.blocks)
+
+    def may_have_run(self, head: Outcome) -> bool:
+        return bool(head.branches) or not self.tracing[0].spans
