@@ -72,7 +72,12 @@ def test_a_night_is_red_only_for_what_is_new(step, tmp_path):
         step("Report", status, **variables)
         return (tmp_path / "summary.md").read_text()
 
-    assert "planted gives wrong values" in report(1)
+    # It stands for an interpreter whose torch passes every script.
+    (before := tmp_path / "before").write_text("#!/bin/sh\necho 1.2.3\n")
+    before.chmod(0o755)
+    assert re.search(
+        r"on torch 1.2.3.*planted gives wrong values . does not have it", report(1, BEFORE="./before"), re.S
+    )
     assert "2 runs" in report(0, ACCEPT="true")
     step("Keep as the baseline")
     assert "nothing new" in report(0)
@@ -84,9 +89,9 @@ def test_a_night_is_red_only_for_what_is_new(step, tmp_path):
 
 def test_no_action_runs_on_node_20():
     first_on_node_24 = {"checkout": 5, "setup-python": 6, "cache": 5, "upload-artifact": 6, "download-artifact": 7}
-    text = "".join(path.read_text() for path in WORKFLOW.parent.glob("*.yml"))
+    text = "".join(path.read_text() for path in (*WORKFLOW.parent.glob("*.yml"), ROOT / "action.yml"))
     used = re.findall(r"uses: actions/([\w-]+)\S*@v(\d+)", text)
-    assert len(used) == text.count("uses:")
+    assert len(used) == text.count("uses:") - text.count("uses: ./")
     assert [name for name, version in used if int(version) < first_on_node_24[name]] == []
 
 

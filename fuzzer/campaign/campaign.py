@@ -42,6 +42,8 @@ IDLE_SECONDS = 0.02
 class Campaign:
     """A review of a change overrides how cases are made, probed and offered, and whose findings count."""
 
+    epoch = guidance.EPOCH
+
     def __init__(
         self,
         runner: Runner,
@@ -143,7 +145,8 @@ class Campaign:
         own = self._root / guidance.FILE
         path = own if own.exists() else self._plan.guidance
         share = (NAMED_RELATIVES_SHARE if exclusive else RELATIVES_SHARE) * self._search.guided
-        return guidance.Guidance(share, guidance.Memory.read(path) if path else guidance.Memory(), exclusive)
+        memory = guidance.Memory.read(path) if path else guidance.Memory()
+        return guidance.Guidance(share, memory, exclusive, self.epoch)
 
     def _concerns(self, entry: entries.Entry, exclusive: bool) -> bool:
         selection, target = self._search.selection, self._runner.catalog.targets.get(entry.identity.pass_name or "")
@@ -267,8 +270,7 @@ class Campaign:
         visit = replace(visit, source=made.source, seconds=round(time.monotonic() - began, 3))
         self._record(number, case, outcome, route, visit)
         with self._lock:
-            # Relatives of a failing case would mostly fail the same way, and hide whatever else is there.
-            worthy = outcome.status is Status.PASSED and route is not Route.DYNAMO and made.source != LARGE
+            worthy = self._is_worthy(case, outcome, route) and made.source != LARGE
             self._guidance.learn(position, made.genome if worthy else None, guidance.features_of(outcome, sought))
             if search.level is None:
                 self._offer(number, case, visit, outcome)
@@ -276,6 +278,10 @@ class Campaign:
 
     def _make(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
         return self._mixer.case(self._search.seed, number, parent, has_lead)
+
+    def _is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
+        """Relatives of a failing case would mostly fail the same way, and hide whatever else is there."""
+        return outcome.status is Status.PASSED and route is not Route.DYNAMO
 
     def _probe(self, case: Case, route: Route) -> Outcome:
         return self._runner.probe(case, route, screening=True, coverage=self._search.coverage)

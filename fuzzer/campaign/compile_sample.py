@@ -13,6 +13,7 @@ from oracles import Status
 
 EVERY, DEFERRED_EVERY, AUTOTUNE_EVERY = 60, 3, 16
 WAITING_PER_PATTERN = 8
+URGENT = "(urgent)"
 MAX_NODES, MAX_AUTOTUNED_NODES = 40, 10
 
 
@@ -32,14 +33,17 @@ class CompileSample:
     def __bool__(self) -> bool:
         return any(self._waiting.values())
 
-    def offer(self, number: int, case: Case, visit: Visit, deferred: Collection[str]) -> None:
-        """`deferred` are the lowering patterns that matched."""
+    def offer(self, number: int, case: Case, visit: Visit, deferred: Collection[str], urgent: bool = False) -> None:
+        """`deferred` are the lowering patterns that matched. `urgent` cases share turns as a pattern of their own."""
         if not runs_kernels(case.device) or len(case.nodes) > MAX_NODES:
             return
-        if deferred:
+        if urgent:
+            name, wanted = URGENT, True
+        elif deferred:
             # A compilation is dear, so after a pattern's first turn it goes to cases with something unusual.
             name = min(deferred)
-            wanted = not self._turns[name] or traits_of(case) if self._limited else number % DEFERRED_EVERY == 0
+            is_due = not self._turns[name] or bool(traits_of(case))
+            wanted = is_due if self._limited else number % DEFERRED_EVERY == 0
         else:
             name, wanted = (
                 "",

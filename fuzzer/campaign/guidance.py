@@ -51,8 +51,8 @@ def features_of(outcome: Outcome, under_test: Collection[str]) -> frozenset[str]
 class Guidance:
     """Not thread-safe. Positions count this run's cases from 0; `share` of them are relatives once any is kept."""
 
-    def __init__(self, share: float, memory: Memory, named: bool) -> None:
-        self.memory = memory
+    def __init__(self, share: float, memory: Memory, named: bool, epoch: int = EPOCH) -> None:
+        self.memory, self._length = memory, epoch
         self._share, self._absorbed, self._named = share, 0, named
         self._waiting: dict[int, tuple[Genome | None, Iterable[str]]] = {}
         self._pools = {0: self._snapshot()}
@@ -60,7 +60,8 @@ class Guidance:
 
     def _epoch(self, position: int) -> int:
         """The last epoch that a case may learn from. A search for a named pass cannot wait long for its first lead."""
-        return max(position - (min(LAG, max(position // 3, EPOCH // 2)) if self._named else LAG), 0) // EPOCH
+        lag = min(LAG, max(position // 3, self._length // 2)) if self._named else LAG
+        return max(position - lag, 0) // self._length
 
     def is_ready(self, position: int) -> bool:
         return not self._share or self._epoch(position) in self._pools
@@ -89,8 +90,8 @@ class Guidance:
         while self._absorbed in self._waiting:
             self._absorb(*self._waiting.pop(self._absorbed))
             self._absorbed += 1
-            if self._absorbed % EPOCH == 0:
-                self._pools[self._absorbed // EPOCH] = self._snapshot()
+            if self._absorbed % self._length == 0:
+                self._pools[self._absorbed // self._length] = self._snapshot()
                 self._pools.pop(self._epoch(self._absorbed) - 1, None)
 
     def _absorb(self, genome: Genome | None, features: Iterable[str]) -> None:

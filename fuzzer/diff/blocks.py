@@ -74,8 +74,10 @@ class Block:
 def blocks_of(subject: Subject, base: Runner, head: Runner) -> list[Block]:
     """Those that hold code. Comments and docstrings change nothing."""
     files = tuple(file for file in subject.files or () if file.endswith(".py"))
+    if not files:
+        return []
     with ThreadPoolExecutor() as threads:
-        before, after = threads.map(lambda side: side.executor.run(MapPasses(files)) if files else {}, (base, head))
+        before, after = threads.map(lambda side: side.executor.run(MapPasses(files)), (base, head))
     blocks = []
     for file in files:
         old, new = subject.base.text_of(file), subject.head.text_of(file)

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 
 from fuzzer.diff.blocks import Block, tracing_of
 from fuzzer.diff.sides import Subject
+from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import Tracing
+from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
+
+TRACED_THROUGHOUT_EVERY = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,16 @@ class Brief:
         """For the head, and for the base."""
         added, removed = ((b.file, b.added) for b in self.blocks), ((b.file, b.removed) for b in self.blocks)
         return tracing_of(added), tracing_of(removed)
+
+    @property
+    def tracing_throughout(self) -> tuple[Tracing, Tracing]:
+        """What a pass puts into a graph runs later, when that is traced or lowered. Tracing that long is slow."""
+        head, base = (side._replace(everywhere=bool(side.spans)) for side in self.tracing)
+        return head, base
+
+    def tracing_for(self, case: Case, route: Route) -> tuple[Tracing, Tracing]:
+        throughout = route is Route.COMPILE or case.seed % TRACED_THROUGHOUT_EVERY == 0
+        return self.tracing_throughout if throughout else self.tracing
 
     @property
     def needs_compiling(self) -> bool:

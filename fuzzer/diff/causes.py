@@ -60,7 +60,11 @@ class Causes:
         on_finding: Callable[[Finding], None],
     ) -> None:
         self._brief, self._root, self._tally, self._on_finding = brief, root, tally, on_finding
-        base, tracing, unconfirmed = brief.base, brief.tracing, Policy(policy.shrinks, confirms=False, merges=True)
+        base, tracing, unconfirmed = (
+            brief.base,
+            brief.tracing_throughout,
+            Policy(policy.shrinks, confirms=False, merges=True),
+        )
         new = OtherSide(head, base, BEFORE, tracing, KnownCauses(base, corpus, Level.PASSES))
         # The corpus has no say here: a known fault is introduced too, if the base does not have it.
         self._kinds = {"new": _Kind(Investigator(head, root, policy, (), self._announce, started, new), new)}
@@ -124,6 +128,8 @@ class Causes:
         # A patch leaves the version as it is, and then that name is the base's.
         versions = {runner.catalog.torch: result for runner, result in results if finding.change}
         head, base = trial.jumps[::order]
+        self._tally.head_jumps |= head if kind != "staying" else set()
+        self._tally.base_jumps |= base if kind != "staying" else set()
         ran = (block.result(head, base, ()) for block in self._brief.blocks if finding.change is not Effect.UNCHANGED)
         lines = (Source(b.file, "", next(iter(b.added.executed), b.line)) for b in ran if b.reached and b.passes)
         return replace(finding, versions=versions, changed_lines=tuple(lines))

@@ -32,6 +32,11 @@ def fails_alike(failure: Failure, other: Outcome) -> bool:
     return theirs is not None and (theirs.kind is failure.kind or fault_of(theirs) == fault_of(failure))
 
 
+def hides_others(failure: Failure) -> bool:
+    """Aliasing and strides are judged last, so a case that fails for those has right shapes, dtypes and numbers."""
+    return failure.kind not in (Kind.ALIAS, Kind.STRIDE)
+
+
 def is_spared(failure: Failure, other: Outcome) -> bool:
     """Whether the other side was seen not to have this failure. It is not if it gave no verdict."""
     if other.status is Status.INVALID:

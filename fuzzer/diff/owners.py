@@ -18,16 +18,19 @@ class Place:
     """Where a line stands. `function` has the first and last line of the function whose body it is in, if any.
 
     It `is_pass_code` if that function runs as a part of its `owners`. Otherwise the line defines or registers them.
+    `surroundings` is the source of that function, and of those in its file that name it.
     """
 
     owners: frozenset[Rewrite]
     function: tuple[int, int] | None
     is_pass_code: bool
+    surroundings: tuple[str, ...] = ()
 
 
 class SourceFile:
     def __init__(self, file: str, text: str, passes: Mapping[Rewrite, PassCode]) -> None:
         self._tree, self._passes = ast.parse(text), passes
+        self._surroundings = functools.cache(self._read_surroundings)
         self._with_code = set(_lines_of(compile(text, file, "exec", dont_inherit=True)))
         self._starts = {rewrite: {n for name, n in code.functions if name == file} for rewrite, code in passes.items()}
 
@@ -42,12 +45,17 @@ class SourceFile:
         functions = [node for node in chain if isinstance(node, _FUNCTIONS)]
         running = [node for node in functions if line >= node.body[0].lineno]
         span = (_start(running[-1]), _end(running[-1])) if running else None
+        around = self._surroundings(running[-1]) if running else ()
         for function in reversed(functions):
             if owners := {rewrite for rewrite, starts in self._starts.items() if _start(function) in starts}:
-                return Place(frozenset(owners), span, function in running)
+                return Place(frozenset(owners), span, function in running, around)
         names = _defined_by(chain[-1]) if chain and not running else set()
         readers = {rewrite for rewrite, code in self._passes.items() if names & code.names}
-        return Place(frozenset(readers or self._set_up_by(chain[:1])), span, False)
+        return Place(frozenset(readers or self._set_up_by(chain[:1])), span, False, around)
+
+    def _read_surroundings(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[str, ...]:
+        callers = (n for n in self._tree.body if isinstance(n, _FUNCTIONS) and function.name in _names_in(n))
+        return tuple(map(ast.unparse, (function, *callers)))
 
     def _set_up_by(self, statements: list[ast.stmt]) -> set[Rewrite]:
         """The rewrites that these register or, failing that, which the statements register that use these."""

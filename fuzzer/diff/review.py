@@ -16,9 +16,10 @@ from fuzzer.campaign.schedule import Work
 from fuzzer.campaign.store import Store
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.causes import Causes, Kept
-from fuzzer.diff.control import fails_alike, is_spared, probed
+from fuzzer.diff.control import fails_alike, hides_others, is_spared, probed
+from fuzzer.diff.flags import flipped_flags, with_some
 from fuzzer.diff.growth import AddedGrowth
-from fuzzer.diff.tally import Tally
+from fuzzer.diff.tally import Tally, is_altered
 from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError
@@ -35,15 +36,14 @@ from fuzzer.sources.generator import Genome
 from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
+from oracles import Status
 
-# A feature for the guidance, which then makes relatives of the cases that the change affects.
-ALTERED = "the change alters it"
+# Features for the guidance, which then makes relatives of the cases that the change affects.
+ALTERED, RIGHT_NUMBERS = "the change alters it", "its numbers are right"
 SHARES = {Work.TRIAGE: 0.8, Work.CORPUS: 0.08, Work.OLD_FAULTS: 0.08, Work.COMPILE: 0.12, Work.GROWTH: 0.08}
 OLD_FAULTS_SHARE_IF_SOUGHT, COMPILE_SHARE_IF_CHANGED = 0.4, 0.7
 # Where some changed code belongs to no pass, one case in so many is aimed at none.
 UNAIMED_EVERY = 4
-# One large case on both sides costs as much as fifty others, and a review has time for only a few hundred.
-LARGE_RARITY = 8
 OLD_SHRINK_SECONDS = 15.0
 CASES_BEFORE_GROWTH = 20
 
@@ -58,6 +58,8 @@ class _Saved(Struct):
 
 class Reviewer(Campaign):
     """The campaign's own triage gets the failures that only the head has."""
+
+    epoch = 16  # it has to learn within its first minute
 
     def __init__(
         self,
@@ -79,9 +81,12 @@ class Reviewer(Campaign):
         unaimed = dataclasses.replace(selection, passes=(), patterns=())
         self._unaimed = Mixer(runner, unaimed, self._corpus) if brief.has_shared_code and selection.passes else None
         for mixer in filter(None, (self._mixer, self._unaimed)):
-            mixer.large_rarity = LARGE_RARITY
+            mixer.thrifty = True
         self._sample = CompileSample(plan.is_limited, every=1)
-        self._schedule.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if brief.needs_compiling else {})
+        self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
+        lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
+        compiles = brief.needs_compiling or (lowered and all(lowered))
+        self._schedule.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if compiles else {})
         if brief.fixes or brief.subject.files is None:
             self._schedule.shares |= {Work.OLD_FAULTS: OLD_FAULTS_SHARE_IF_SOUGHT}
         usual = motifs_for(runner, tuple(FAMILIES), selection.devices[:1], plan.search.seed, selection.custom)
@@ -101,14 +106,19 @@ class Reviewer(Campaign):
 
     def _make(self, number: int, parent: Genome | None, has_lead: bool) -> Made:
         if self._unaimed and number % UNAIMED_EVERY == 0:
-            return self._unaimed.case(self._search.seed, number // UNAIMED_EVERY)
-        return super()._make(number, parent, has_lead)
+            made = self._unaimed.case(self._search.seed, number // UNAIMED_EVERY)
+        else:
+            made = super()._make(number, parent, has_lead)
+        return dataclasses.replace(made, case=with_some(made.case, self._flags, f"{self._search.seed}/{number}"))
+
+    def _is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
+        return RIGHT_NUMBERS in outcome.branches and (route is not Route.DYNAMO or bool(case.config.get("freezing")))
 
     def _probe(self, case: Case, route: Route, is_small: bool = False) -> Outcome:
         """The head's outcome. It has its failure only if the base was seen not to have that."""
-        coverage = self._search.coverage
-        head = self._runner.probe(case, route, screening=True, coverage=coverage, tracing=self._brief.tracing[0])
-        base = probed(self._base, case, route, screening=True, tracing=self._brief.tracing[1])
+        coverage, tracing = self._search.coverage, self._brief.tracing_for(case, route)
+        head = self._runner.probe(case, route, screening=True, coverage=coverage, tracing=tracing[0])
+        base = probed(self._base, case, route, screening=True, tracing=tracing[1])
         there = self._on_same_data(self._base, case, route, head, base)
         is_new = head.failure is not None and is_spared(head.failure, there)
         stays = head.failure is not None and fails_alike(head.failure, there)
@@ -116,12 +126,13 @@ class Reviewer(Campaign):
             self._causes.staying.add(Failing(head.variant or case, head, route), is_small)
         if base.failure and is_spared(base.failure, self._on_same_data(self._runner, case, route, base, head)):
             self._causes.gone.add(Failing(base.variant or case, base, route), is_small)
-        altered = head.digest != base.digest or head.status is not base.status
+        right = not (is_new or hides_others(head.failure)) if head.failure else head.status is Status.PASSED
         with self._lock:
             self._tally.add(head, base, stays)
             if self._plan.cases is None and any(rewrite.name in self.under_test for rewrite in head.fired):
                 self._growth.offer(case, head)
-        features = head.branches | {*(f"before {jump}" for jump in base.branches), *[ALTERED] * altered}
+        features = head.branches | {f"before {jump}" for jump in base.branches}
+        features |= {*[ALTERED] * is_altered(head, base), *[RIGHT_NUMBERS] * right}
         return dataclasses.replace(head, failure=head.failure if is_new else None, branches=features)
 
     @staticmethod
@@ -134,8 +145,9 @@ class Reviewer(Campaign):
     def _offer(self, number: int, case: Case, visit: Visit, outcome: Outcome) -> None:
         """Where only passes have changed, equal graphs give equal code."""
         deferred = {rewrite.name for rewrite in outcome.deferred} & self.under_test
-        if self._brief.needs_compiling or deferred or ALTERED in outcome.branches:
-            self._sample.offer(number, case, replace(visit, newly_rewritten=True), deferred)
+        altered = outcome.branches >= {ALTERED, RIGHT_NUMBERS}
+        if self._brief.needs_compiling or deferred or altered:
+            self._sample.offer(number, case, replace(visit, newly_rewritten=True), deferred, urgent=altered)
 
     def _replay(self, entry: Entry) -> None:
         self._causes.note_claim(entry)

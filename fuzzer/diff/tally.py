@@ -4,14 +4,19 @@ from collections import Counter
 
 from msgspec import Struct, field
 
+from fuzzer.diff.control import hides_others
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.review import Firing
 from oracles import Status
 
 
+def is_altered(head: Outcome, base: Outcome) -> bool:
+    return (head.digest, head.deferred, head.status) != (base.digest, base.deferred, base.status)
+
+
 class Tally(Struct):
-    """The jumps and `fired` are those of cases that could have shown a new fault: an old one hides it.
+    """The jumps and `fired` are those of cases that could have shown a new fault: most old ones hide it.
 
     `started_well` counts, by pass, the cases that it rewrites only after the change, and rightly.
     """
@@ -27,9 +32,10 @@ class Tally(Struct):
 
     def add(self, head: Outcome, base: Outcome, fails_alike: bool) -> None:
         self.compared += 1
-        self.altered += head.digest != base.digest
+        self.altered += is_altered(head, base)
         self.failed_alike += fails_alike
-        if not fails_alike and head.status is not Status.INCONCLUSIVE:
+        hidden = fails_alike and head.failure and hides_others(head.failure)
+        if not hidden and head.status is not Status.INCONCLUSIVE:
             self.head_jumps |= head.branches
             self.base_jumps |= base.branches
             self.fired |= {*head.fired, *base.fired}

@@ -199,6 +199,7 @@ class Catalog:
     gpus: tuple[str, ...]
     cpu: str
     home: str = ""  # the folder that holds the package
+    flags: dict[str, bool] = field(default_factory=dict)  # the settings that are on or off, with their defaults
 
     def with_extra(self, passes: Iterable[CustomPass]) -> "Catalog":
         extra = {

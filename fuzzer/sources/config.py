@@ -42,6 +42,8 @@ def draw_config(b: Builder, catalog: Catalog, aims: Sequence[Target], companions
 
 
 def _options(b: Builder, target: Target) -> dict[str, Any]:
+    if target.name == "decompose_mm_pass" and b.odd(0.15):
+        return {"skip_dynamic_shape_dim_check": True}
     if not target.batch:
         reads = any(part in target.name for part in _THRESHOLD_READERS)
         return {key: value for key, value in b.options.items() if key == "threshold_to_cat" and reads}

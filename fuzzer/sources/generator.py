@@ -1,5 +1,6 @@
 """Composes recipes into whole cases."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -107,10 +108,10 @@ class Generator:
         """The passes that cases may be made for."""
         return [*self._targets.values(), *(self._catalog.targets[name] for name in self._selection.custom)]
 
-    @property
-    def has_aim(self) -> bool:
-        """Whether any recipe aims at one of them."""
-        return any(opening.aim for opening in self._openings)
+    @functools.cached_property
+    def aims(self) -> frozenset[str]:
+        """Those of them that a recipe aims at."""
+        return frozenset(opening.aim for opening in self._openings)
 
     def switching_on(self, target: Target) -> dict[str, Any]:
         """The plainest config with which a pass runs."""

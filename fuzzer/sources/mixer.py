@@ -16,7 +16,7 @@ from fuzzer.model.events import Rewrite
 from fuzzer.model.operators import name_of
 from fuzzer.model.passes import Survey, Target
 from fuzzer.model.requests import Instantiate, SurveyPass
-from fuzzer.model.routes import Route, least_route
+from fuzzer.model.routes import Route, least_route, screening_route
 from fuzzer.model.vocabulary import FLOATS, OPTION_GROUPS
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import CORPUS, EXAMPLES, LARGE, PATTERNS, RECIPES, Generator, Genome, Selection
@@ -30,6 +30,8 @@ SWEEPS, SWEEP_EVERY = 3, 4
 # One instance in so many is in float32, in which most patterns are registered.
 PLAIN_EVERY = 4
 MAX_EDITS, MAX_ENLARGED_COST, DRAWS = 5, 7, 8
+# A large case costs as much as fifty others. Those above this cost are a tenth of the rest, and take half the time.
+THRIFT, DEAR_COST = 8, 32
 _EDIT_COUNTS = {
     RECIPES: (1,),
     PATTERNS: (0, 1, 1, 1, 2, 2, 3),
@@ -50,14 +52,17 @@ class Made:
 
 
 class Mixer:
-    """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts."""
+    """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts.
+
+    If it is `thrifty`, for a run with time for a few hundred cases, dear ones are rarer.
+    """
 
     def __init__(
         self, runner: Runner, selection: Selection, corpus: Sequence[Entry] = (), examples: Sequence[Case] = ()
     ) -> None:
         self._runner, self._selection = runner, selection
         self._named = (*selection.passes, *selection.custom)
-        self.large_rarity = 1  # by this factor fewer cases are large
+        self.thrifty = False
         self._survey = functools.cache(self._read_survey)
         self._generator = Generator(runner.catalog, selection, [n for name in self._named for n in self._numbers(name)])
         self._mutator = Mutator(runner, selection.dtypes)
@@ -66,7 +71,7 @@ class Mixer:
         self._seeds = {f"{EXAMPLES} {i}": case for i, case in enumerate(examples)}
         self._seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
         self._shares = self._weigh_sources()
-        likeliest = sorted(self._patterns, key=self._patterns.__getitem__)
+        likeliest = sorted(filter(self._is_promising, self._patterns), key=self._patterns.__getitem__)
         self._sweep = [*{source.split(" ", 2)[2]: source for source in likeliest}.values()][::-1] * SWEEPS
         self._sweep *= PATTERNS in self._shares and not selection.custom
 
@@ -84,10 +89,15 @@ class Mixer:
         every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
         families = self._selection.families
         may_be_large = not families or LARGE in families
-        if families == (LARGE,) or (may_be_large and choice.randrange(every * self.large_rarity) == 0):
+        if families == (LARGE,) or (may_be_large and choice.randrange(every * (THRIFT if self.thrifty else 1)) == 0):
             return self._large(seed, index, parent, choice)
-        relative = parent and self._relative(seed, index, parent, choice)
-        return relative or self._fresh(seed, index, choice)
+        made = (parent and self._relative(seed, index, parent, choice)) or self._fresh(seed, index, choice)
+        if self.thrifty and self._is_dear(made.case) and choice.randrange(THRIFT) > 1:
+            return min(made, self._fresh(seed, -(index + 1) * DRAWS, choice), key=lambda each: _cost(each.case))
+        return made
+
+    def _is_dear(self, case: Case) -> bool:
+        return _cost(case) > DEAR_COST and screening_route(case, self._runner.catalog) is not Route.PRE_GRAD
 
     def _fresh(self, seed: int, index: int, choice: Random) -> Made:
         for source in choice.choices(list(self._shares), list(self._shares.values()), k=DRAWS):
@@ -206,11 +216,17 @@ class Mixer:
         wanted = not self._named or entry.identity.pass_name in self._named
         return usable and wanted and (not families or CORPUS in families)
 
+    def _is_promising(self, source: str) -> bool:
+        """Not beside recipes, if its pass has only its operators to go by or asks for far more than it declares."""
+        _, _, name, pattern = source.split(" ")
+        if name in self._selection.custom:
+            return bool(pattern)
+        is_optional = self._runner.catalog.targets[name].switch.keys() & OPTION_GROUPS
+        return bool(pattern and not is_optional) or name not in self._generator.aims
+
     def _weigh_sources(self) -> dict[str, float]:
         families, kinds = set(self._selection.families), {name.partition(" ")[0] for name in self._seeds}
-        # A pass with one unnamed pattern, or with none, has only its operators to go by.
-        declared = any(not name.endswith(" ") for name in self._patterns)
-        declared = declared or not (self._selection.custom or self._generator.has_aim)
+        declared = any(map(self._is_promising, self._patterns))
         shares = {
             RECIPES: 70.0 * bool(not families or families - {PATTERNS, CORPUS}),
             PATTERNS: (24.0 if not self._named else 200.0 if declared else 14.0) * bool(self._patterns),

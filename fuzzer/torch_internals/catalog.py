@@ -36,6 +36,7 @@ _UNREACHED = {
     "^q(conv|linear|cat|maxpool|reshape)|woq_int4|^dequant|_weight_prepack$": "it needs a quantized model",
     "user_kernel|triton_kernel|auto_functionalized": "it needs a user's operator or Triton kernel",
     "constructors_to|iota_device": "it needs CPU tensors beside a real GPU's",
+    "offset_creation": "it needs random numbers on a real GPU",
     "^mark_mixed": "it only marks nodes for binary_folding",
 }
 _ABOUT_PRODUCTS_OR_JOINS = re.compile(r"(^|_)(add|b|badd)?mm($|_)|bias|(^|_)cat(_|$)|split")
@@ -77,6 +78,7 @@ def read_catalog() -> Catalog:
         gpus=tuple(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())),
         cpu=_cpu_model(),
         home=str(Path(torch.__file__).parents[1]),
+        flags={key: entry.default for key, entry in config._config.items() if isinstance(entry.default, bool)},
     )
 
 

@@ -13,7 +13,9 @@ _SETTING = re.compile(r"\b(?:inductor_)?config\.([\w.]+)")
 _GPU = re.compile(r"\bis_gpu\(|\"cuda\"")
 # A guard that ends with a setting, or leaves at once without one.
 _DEMAND = re.compile(
-    r"if not [\w.]*config\.([\w.]+):\s+return|(?:return|and) [\w.]*config\.([\w.]+)[\s,)]*$", re.MULTILINE
+    r"if not (?:[\w.]*config\.|getattr\(config, \")([\w.]+)(?:\", False\))?:\s+return"
+    r"|(?:return|and) [\w.]*config\.([\w.]+)[\s,)]*$",
+    re.MULTILINE,
 )
 
 

@@ -80,3 +80,15 @@ def casts(b: Builder) -> None:
         b.give(x.to(first) * 2, b.form.pick((lambda: x, x.t, lambda: x[1:]))().to(first) + 1)
     else:
         b.give(x.to(first).to(Const(b.detail.pick(b.setting.dtypes))) * 2)
+
+
+@sketch("constants", "numpy_compat_normalization", weight=0.15)
+def numpy_keywords(b: Builder) -> None:
+    torch, _ = modules(b)
+    shape = sizes(b, b.form.pick((2, 3)))
+    x, y, axis = tensor(b, *shape), tensor(b, *shape), b.detail.integer(-len(shape), len(shape) - 1)
+    ways = (
+        lambda: torch.sum(x, axis=axis, keepdims=b.detail.chance(0.5)), lambda: torch.mean(a=x, axis=axis),
+        lambda: torch.stack([x, y], axis=axis), lambda: torch.cat([x, y], axis=axis), lambda: torch.sub(x1=x, x2=y),
+    )  # fmt: skip
+    b.give(b.form.pick(ways)() * 2)

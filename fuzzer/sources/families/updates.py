@@ -125,3 +125,12 @@ def fill_in_chunks(b: Builder) -> None:
     if b.odd(0.3):
         chunks[0].add_(1)
     b.give(out)
+
+
+@sketch("updates", "partitioned_scatter_optimization_pass", weight=0.1, trains=False)
+def crowded_accumulation(b: Builder) -> None:
+    """Thousands of updates of a few rows, as in the gradient of an embedding."""
+    (rows, columns), count = sizes(b, 2, 5), b.detail.pick((4096, 4100, 8192, 4095))
+    target, order = _buffer(b, rows, columns), indices(b, (count,), rows)
+    values = plain(b, (count, columns) if not b.odd(0.15) else (columns,))
+    b.give(getattr(target, b.form.pick(("index_put", "index_put_")))((order,), values, accumulate=True))

@@ -1,0 +1,104 @@
+"""Patches, applied to a folder that stands for an installed torch."""
+
+import difflib
+
+import pytest
+
+from fuzzer.diff import sides
+from fuzzer.diff.patches import applied
+from fuzzer.model.errors import InputError
+
+FILE = "torch/_inductor/passes.py"
+TEXT = "".join(f"line_{number} = {number}\n" for number in range(20))
+EDITED = TEXT.replace("line_9 = 9", "line_9 = -9")
+
+
+def patch(old=TEXT, new=EDITED, source=f"a/{FILE}", target=f"b/{FILE}"):
+    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), source, target))
+
+
+def of(path):
+    return patch(source=f"a/{path}", target=f"b/{path}")
+
+
+@pytest.fixture
+def home(tmp_path):
+    (tmp_path / "site" / FILE).parent.mkdir(parents=True)
+    (tmp_path / "site" / FILE).write_text(TEXT)
+    return tmp_path / "site"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        patch(),
+        f"diff --git a/{FILE} b/{FILE}\nindex 1a2b3c4..5d6e7f8 100644\n{patch()}",
+        f"From 1a2b Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Negate\n\n---\n {FILE} | 2 +-\n\n{patch()}-- \n2.39\n",
+        patch(source=FILE, target=FILE),
+        patch(source=f"{FILE}.orig", target=FILE),
+        patch("moved = 1\n" * 7 + TEXT, "moved = 1\n" * 7 + EDITED),
+        patch(TEXT, TEXT.replace("= 9", "= 99")) + patch(TEXT.replace("= 9", "= 99"), EDITED),
+    ],
+    ids=["plain", "git", "mail", "no prefix", "orig", "moved hunk", "two commits"],
+)
+def test_the_usual_forms_apply(home, text):
+    assert applied(text, home).files == {FILE: EDITED}
+    assert (home / FILE).read_text() == TEXT
+
+
+def test_files_are_added_and_deleted_and_those_outside_the_package_passed_over(home):
+    text = patch("", "x = 1\n", "/dev/null", "b/torch/new/a.py") + patch(TEXT, "", target="/dev/null")
+    result = applied(text + of("test/inductor/test_it.py") + of("docs/a.rst") + of("test/cpp/a.cpp"), home)
+    assert result.files == {"torch/new/a.py": "x = 1\n", FILE: None}
+    assert result.passed_over == ["test/inductor/test_it.py", "docs/a.rst", "test/cpp/a.cpp"]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", "it is empty"),
+        ("import torch\n", "names no file"),
+        (patch()[:-30], "not a valid unified diff"),
+        (of("aten/src/ATen/native/Blas.cpp"), "is C\\+\\+"),
+        (of("torch/csrc/inductor/cpp_prefix.h"), "is C\\+\\+"),
+        (of("aten/src/ATen/native/native_functions.yaml"), "goes into torch's build"),
+        (of("torch/../outside.py"), "leaves the package"),
+        (patch(source="/etc/torch/a.py", target="/etc/torch/a.py"), "leaves the package"),
+        (of("torch/missing.py"), "has no such file"),
+        (patch(TEXT.replace("= 8", "= 88"), EDITED), "hunk 1, at line 6, does not apply. The patch may be for another"),
+        (patch(EDITED, TEXT), "has been applied already"),
+        (patch(TEXT, TEXT.replace("= 9", "= (")), "not valid Python"),
+        (patch("", "x = 1\n", "/dev/null"), "has it already"),
+        ("diff --git a/torch/l b/torch/l\nnew file mode 120000\n" + patch("", "/\n", "/dev/null", "b/torch/l"), "link"),
+    ],
+)
+def test_a_bad_patch_is_refused_with_the_reason(home, text, reason):
+    with pytest.raises(InputError, match=reason):
+        applied(text, home)
+
+
+def test_an_overlay_has_the_change_and_no_stale_bytecode(home, tmp_path, monkeypatch):
+    (home / "torch/__init__.py").write_text("")
+    (cache := home / "torch/_inductor/__pycache__").mkdir()
+    for name in ("passes", "other"):
+        (cache / f"{name}.cpython-311.pyc").write_text("")
+    monkeypatch.setenv("PYTHONPATH", str(home), prepend=":")
+    subject = sides.of_patch(patch(), tmp_path)
+    assert (subject.base.text_of(FILE), subject.head.text_of(FILE)) == (TEXT, EDITED)
+    kept = (subject.head.home / "torch/_inductor/__pycache__").iterdir()
+    assert [path.name for path in kept] == ["other.cpython-311.pyc"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ((), "either --patch FILE or --base PYTHON"),
+        (("--patch", "missing.diff"), "cannot read the patch"),
+        (("--base", "./missing"), "cannot run this interpreter"),
+        (("--base", "true"), "not a Python interpreter"),
+        (("--patch", "missing.diff", "--fixes", "no-such-id"), "--fixes: no such folder"),
+    ],
+)
+def test_bad_usage_exits_2(fusefuzz, tmp_path, arguments, reason):
+    result = fusefuzz("diff", *arguments, "--no-corpus", "--out", "out")
+    assert (result.returncode, reason in result.stderr, (tmp_path / "out").exists()) == (2, True, False)
