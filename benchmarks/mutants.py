@@ -35,7 +35,7 @@ PASSES = "torch/_inductor/fx_passes"
 
 def code_of_passes(devices: tuple[str, ...]) -> tuple[Path, dict[str, set[tuple[str, int]]]]:
     """Where torch lies, and for each pass the file and first line of the functions that it may run."""
-    with LocalPool(1, gpu="cuda" in devices) as pool:
+    with LocalPool(1, gpu=False) as pool:  # so a seed draws the same mutants on any machine
         catalog = Runner.open(pool).catalog
         home, generator = Path(catalog.home), Generator(catalog, Selection(devices))
         mapped = pool.run(MapPasses(tuple(str(path.relative_to(home)) for path in (home / PASSES).glob("*.py"))))

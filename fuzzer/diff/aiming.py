@@ -22,7 +22,9 @@ def aimed(plan: Plan, catalog: Catalog, blocks: Sequence[Block], fixes: Sequence
         for name, target in catalog.targets.items()
         if any(generator.can_run(target, device) for device in selection.devices) and not target.stage
     }
-    names = selection.passes or tuple(sorted({owner.name for owner in owners} & runnable))
+    own = {owner.name for owner in owners} & runnable
+    # One that cases do not reach would only lend them its switch, and might take the blame for a pass that it calls.
+    names = selection.passes or tuple(sorted({name for name in own if not catalog.targets[name].unreached} or own))
     patterns = tuple(sorted(owner for owner in owners if owner.pattern and Rewrite(owner.name) not in owners))
     search = dataclasses.replace(plan.search, selection=dataclasses.replace(selection, passes=names, patterns=patterns))
     seeds = tuple(entry.case for entry in fixes if catalog.has_device(entry.case.device))

@@ -2,7 +2,7 @@
 
 import itertools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -142,13 +142,15 @@ class Causes:
         if left := len(list(itertools.chain(self.staying.unexamined(), self.gone.unexamined()))):
             summary.warnings.append(f"kinds of failure that the base has, and that there was no time to triage: {left}")
 
-    def fate_of(self, name: str, summary: Summary) -> str:
-        """Of a finding that the change claims to fix."""
+    def fate_of(self, name: str, summary: Summary, untried: Iterable[Entry]) -> str:
+        """Of a finding that the change claims to fix. Its nearest relatives are entries with its id."""
         cause, trials = self._claimed[name], self._kinds["staying"].control.trials | self._kinds["new"].control.trials
         own = (f for f in summary.findings if cause in (f.cause, trials.get(f.id, Trial()).other_cause))
         if survivors := [finding.id for finding in own if finding.survives and finding.fails_run]:
             return f"survives, as {', '.join(survivors)}"
         doubt = self._doubts[name]
+        if not doubt and any(entry.id == self._brief.fixes[name].id for entry in untried):
+            doubt = "there was no time to try all of its nearest relatives"
         if not doubt and any(map(self._decides, self.staying.unexamined())):
             doubt = "failures of its pass that remain were not triaged in time"
         if doubt:

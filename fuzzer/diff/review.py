@@ -34,6 +34,7 @@ from fuzzer.scale.families import FAMILIES
 from fuzzer.scale.survey import motifs_for
 from fuzzer.sources.generator import Genome
 from fuzzer.sources.mixer import Made, Mixer
+from fuzzer.sources.mutator import Mutator
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 from oracles import Status
@@ -41,7 +42,7 @@ from oracles import Status
 # Features for the guidance, which then makes relatives of the cases that the change affects.
 ALTERED, RIGHT_NUMBERS = "the change alters it", "its numbers are right"
 SHARES = {Work.TRIAGE: 0.8, Work.CORPUS: 0.08, Work.OLD_FAULTS: 0.08, Work.COMPILE: 0.12, Work.GROWTH: 0.08}
-OLD_FAULTS_SHARE_IF_SOUGHT, COMPILE_SHARE_IF_CHANGED = 0.4, 0.7
+OLD_FAULTS_SHARE_IF_SOUGHT, COMPILE_SHARE_IF_CHANGED, RELATIVES_SHARE_IF_FIXING = 0.4, 0.7, 0.5
 # Where some changed code belongs to no pass, one case in so many is aimed at none.
 UNAIMED_EVERY = 4
 OLD_SHRINK_SECONDS = 15.0
@@ -87,6 +88,7 @@ class Reviewer(Campaign):
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
         self._schedule.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if compiles else {})
+        self._schedule.shares |= {Work.CORPUS: RELATIVES_SHARE_IF_FIXING} if brief.fixes else {}
         if brief.fixes or brief.subject.files is None:
             self._schedule.shares |= {Work.OLD_FAULTS: OLD_FAULTS_SHARE_IF_SOUGHT}
         usual = motifs_for(runner, tuple(FAMILIES), selection.devices[:1], plan.search.seed, selection.custom)
@@ -152,6 +154,9 @@ class Reviewer(Campaign):
     def _replay(self, entry: Entry) -> None:
         self._causes.note_claim(entry)
         if self._runner.catalog.has_device(entry.case.device):
+            if any(entry is claimed for claimed in self._brief.fixes.values()):
+                relatives = Mutator(self._runner, self._search.selection.dtypes).neighbours(entry.case)
+                self._entries.extendleft(replace(entry, case=case) for case in relatives)
             recorded = Route.__members__.get((entry.route or "").upper())
             route = screening_route(entry.case, self._runner.catalog) if recorded is None else recorded
             route = max(route, least_route(entry.case))
@@ -204,5 +209,5 @@ class Reviewer(Campaign):
             failed_alike=tally.failed_alike,
             blocks=blocks,
             firing=dict(sorted(tally.firing.items())),
-            fixes={name: self._causes.fate_of(name, summary) for name in self._brief.fixes},
+            fixes={name: self._causes.fate_of(name, summary, self._entries) for name in self._brief.fixes},
         )

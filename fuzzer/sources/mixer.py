@@ -226,10 +226,12 @@ class Mixer:
 
     def _weigh_sources(self) -> dict[str, float]:
         families, kinds = set(self._selection.families), {name.partition(" ")[0] for name in self._seeds}
-        declared = any(map(self._is_promising, self._patterns))
+        promising = list(filter(self._is_promising, self._patterns))
+        # A pass with one unnamed pattern, or with none, has only its operators to go by.
+        named = 200.0 if any(not source.endswith(" ") for source in promising) else 50.0 if promising else 14.0
         shares = {
             RECIPES: 70.0 * bool(not families or families - {PATTERNS, CORPUS}),
-            PATTERNS: (24.0 if not self._named else 200.0 if declared else 14.0) * bool(self._patterns),
+            PATTERNS: (named if self._named else 24.0) * bool(self._patterns),
             CORPUS: 4.0 * (CORPUS in kinds),
         }
         if EXAMPLES in kinds and not self._selection.examples:

@@ -18,7 +18,7 @@ from fuzzer.runner.runner import Runner
 from fuzzer.sources.mutations import calls, context, operands, shapes
 from fuzzer.sources.mutations.subject import WEIGHTS, Edit, NothingToEdit, Subject
 
-KINDS_TRIED, TRIES_PER_KIND = 4, 4
+KINDS_TRIED, TRIES_PER_KIND, DRAWS_OF_CALLS = 4, 4, 8
 # In a list of edits, the one that makes a wide or deep graph. Any other number is the seed of an ordinary edit.
 ENLARGE = 0
 
@@ -45,6 +45,16 @@ class Mutator:
             tried = (self._edited(subject, kind) for kind in ([context.many_repeats] if seed == ENLARGE else kinds))
             case, values = next(filter(None, tried), (case, values))
         return case
+
+    def neighbours(self, case: Case) -> list[Case]:
+        """One edit away, by every kind of edit. A guard most often misses another way to write the same calls."""
+        values, found = self._values(case), list[Case]()
+        for edit in self._edits if values else ():
+            for draw in range(DRAWS_OF_CALLS if edit.__module__ == calls.__name__ else 1):
+                subject = Subject(case, values, Random(f"{edit.__name__}/{draw}"), self._dtypes, (), self._parameters)
+                if (edited := self._edited(subject, edit)) and edited[0] not in found:
+                    found.append(edited[0])
+        return found
 
     def made_finite(self, case: Case) -> Case:
         """A drawn variance or scale is often negative, and then every result is NaN. Smaller inputs are tried first."""

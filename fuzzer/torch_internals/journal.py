@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -110,7 +111,8 @@ class Journal:
 
     def digest(self) -> str:
         graphs = (change.after.text() if change.after else change.rewrite.name for change in self.changes)
-        return hashlib.sha256("\n".join(graphs).encode()).hexdigest()
+        # A function among a node's arguments is printed with its address.
+        return hashlib.sha256(re.sub(r" at 0x\w+", "", "\n".join(graphs)).encode()).hexdigest()
 
     def note_node(self, node: Node) -> None:
         if self._open and node.graph is self._open.graph:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fuzzer.model.case import Data, Fill
+from fuzzer.model.case import Const, Data, Fill
+from fuzzer.model.vocabulary import HALVES
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
 from fuzzer.sources.sketch import call, constant, modules, sizes, tensor
@@ -88,3 +89,20 @@ def frozen_block(b: Builder) -> None:
         else:
             y = _activation(b, y)
     b.give(y)
+
+
+@sketch("conv", "recover_original_precision_folded_computation_ops", weight=0.05, frozen=True)
+def wider_constant(b: Builder) -> None:
+    """A half-precision layer, then arithmetic in float32, and a conversion back."""
+    _, F = modules(b)
+    b.also.append("binary_folding")
+    dtype = b.detail.pick([name for name in HALVES if name in b.setting.dtypes] or [b.dtype])
+    (rows, inner, outer), window = sizes(b, 3, 4), b.form.pick(((), (1, 1)))
+    x = tensor(b, rows, inner, *(3 * size for size in window), dtype=dtype)
+    weight, bias = (
+        tensor(b, outer, inner, *window, dtype=dtype, weight=True),
+        tensor(b, outer, dtype=dtype, weight=True),
+    )
+    y = (F.conv2d if window else F.linear)(x, weight, bias if b.detail.chance(0.6) else None)
+    other = tensor(b, outer, *window, dtype="float32" if "float32" in b.setting.dtypes else dtype, weight=True)
+    b.give((y * other if b.form.chance(0.5) else y + other).to(Const(dtype)))

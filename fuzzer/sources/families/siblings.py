@@ -50,6 +50,11 @@ def _source(group: Group, i: int, sources: list[Value], results: list[Value]) ->
     return results[-1] if group.has("dependent", i) and results else sources[i]
 
 
+def _in_order_of_use(b: Builder, group: Group, results: list[Value]) -> list[Value]:
+    """A fusion meets the members in this order, so it has to see a dependency from either end."""
+    return results[::-1] if group.quirk == "dependent" and b.detail.chance(0.5) else results
+
+
 def _after(b: Builder, group: Group, i: int, source: Value) -> None:
     if group.has("input updated", i) and (group.width < 20 or len(group.odd_members) == 1):
         consumers.update(b, source)
@@ -81,7 +86,7 @@ def unary_siblings(b: Builder) -> list[Value]:
     if b.aim in ("batch_detach", "batch_nan_to_num", "batch_clamp", "batch_dropout") and b.form.chance(0.5):
         b.give(*results)  # these fusions also key on the first user, which this makes the same for all
         return results
-    return consumers.consume_group(b, results)
+    return consumers.consume_group(b, _in_order_of_use(b, group, results))
 
 
 @recipe("siblings", "batch_aten_relu", "batch_aten_tanh", "batch_aten_sigmoid", weight=1.5)
@@ -108,7 +113,7 @@ def binary_siblings(b: Builder) -> list[Value]:
             other = operands.tensor(b, shape, dtype, positive=name == "div")
         results.append(spelling.binary(b, name, x, other, keyword if group.has("keyword", i) else None))
         _after(b, group, i, x)
-    return consumers.consume_group(b, results)
+    return consumers.consume_group(b, _in_order_of_use(b, group, results))
 
 
 @recipe("siblings", "batch_layernorm", weight=1.5)
@@ -134,7 +139,7 @@ def layer_norm_siblings(b: Builder) -> list[Value]:
         args, kwargs = ((), rest) if by_keyword else (tuple(rest.values()), {})
         results.append(b.op("F.layer_norm", (x, normalized, *args), kwargs, like=x))
         _after(b, group, i, x)
-    return consumers.consume_group(b, results)
+    return consumers.consume_group(b, _in_order_of_use(b, group, results))
 
 
 @recipe("siblings", "unbind_stack_aten_pass", "unbind_stack_pass", weight=0.9)

@@ -81,7 +81,7 @@ def _afterwards(b: Builder, tensors: list[Any]) -> None:
     b.give(*(x for x in tensors if b.form.chance(0.45)), tensors[-1])
 
 
-@sketch("updates", *_AIMS, weight=3.5, trains=False)
+@sketch("updates", *_AIMS, "reorder_for_locality", weight=3.5, trains=False)
 def write_then_use(b: Builder) -> None:
     rows, columns = sizes(b, 2)
     target, source = _buffer(b, rows, columns), _buffer(b, rows, columns)
