@@ -37,7 +37,7 @@ _UNREACHED = {
     "user_kernel|triton_kernel|auto_functionalized": "it needs a user's operator or Triton kernel",
     "constructors_to|iota_device": "it needs CPU tensors beside a real GPU's",
     "offset_creation": "it needs random numbers on a real GPU",
-    "duplicate_packed": "it needs a frozen model with dynamic shapes, whose packed weights are not folded",
+    "duplicate_packed": "it needs a weight that a frozen model packs twice",
     "^mark_mixed": "it only marks nodes for binary_folding",
 }
 _ABOUT_PRODUCTS_OR_JOINS = re.compile(r"(^|_)(add|b|badd)?mm($|_)|bias|(^|_)cat(_|$)|split")
