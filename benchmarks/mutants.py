@@ -82,7 +82,7 @@ def reviewed(mutant: Mutant, home: Path, out: Path, options: argparse.Namespace)
     if "does not load its passes" in result.stderr:
         fate, account = "caught", f"torch does not load: {result.stderr.strip().splitlines()[-1]}"
     elif result.returncode > 1:
-        fate, account = f"exit {result.returncode}", result.stderr.strip().splitlines()[-1]
+        fate, account = f"exit {result.returncode}", result.stderr
     else:
         summary = json.loads((folder / "summary.json").read_text())
         fate, review = (

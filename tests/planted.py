@@ -149,3 +149,9 @@ def stalls_the_oracles(graph):
 
     relu_as_clamp(graph)
     differential.Envelope = lambda *_: time.sleep(3600)
+
+
+def drops_permute(graph):
+    for node in _calls(graph, aten.permute.default):
+        node.replace_all_uses_with(node.args[0])
+        graph.erase_node(node)

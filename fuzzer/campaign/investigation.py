@@ -192,6 +192,9 @@ class Investigator:
             original = confirmation.as_reported(first)
             if whole := confirmation.by_original(self.runner, original, cause):
                 shown, evidence, keeps_first = original, whole, True
+        used = confirmation.with_results_used(self.runner, shown) if evidence.confirmed is False else None
+        if used and (whole := confirmation.by_original(self.runner, used, cause)):
+            shown, evidence = used, whole
         confirmation.add_context(self.runner, shown, evidence)
         status = Novelty.KNOWN if self._entry_of(least, cause) else Novelty.NEW
         with self.lock:

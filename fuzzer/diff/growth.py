@@ -13,10 +13,10 @@ from fuzzer.model.findings import Finding
 from fuzzer.model.measurements import PASS_MARK, Measurement, Site
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
-from fuzzer.model.routes import Route, least_route
+from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
 from fuzzer.scale.measurer import Measurer
-from fuzzer.scale.random_motifs import LARGEST_TENSOR, repeated
+from fuzzer.scale.random_motifs import can_repeat, repeated
 from fuzzer.scale.survey import grouped, verified
 from fuzzer.scale.suspects import Suspect, deepening, screen
 from oracles import Kind, Status
@@ -35,8 +35,7 @@ class AddedGrowth:
 
     def offer(self, case: Case, head: Outcome) -> None:
         """The first few small cases in which a pass ran the change are repeated, ahead of the usual motifs."""
-        small = len(case.nodes) <= MOTIF_NODES and all(0 < s.layout.extent <= LARGEST_TENSOR for s in case.inputs)
-        plain = small and case.inputs and case.outputs and least_route(case) is Route.PRE_GRAD and not case.training
+        plain = len(case.nodes) <= MOTIF_NODES and can_repeat(case) and not case.training
         if self._own < OWN_MOTIFS and plain and head.status is Status.PASSED and self._brief.may_have_run(head):
             self._own += 1
             self.waiting.appendleft(case)

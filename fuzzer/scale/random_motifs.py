@@ -45,12 +45,23 @@ def _cut(case: Case, choices: random.Random) -> Case | None:
         return None
     last = max(choices.randrange(len(case.nodes)) for _ in range(2))
     cut = edits.pruned(replace(case, nodes=case.nodes[: last + 1], outputs=(Ref(case.nodes[last].name),)))
-    small = len(cut.nodes) <= LARGEST_BODY and all(0 < spec.layout.extent <= LARGEST_TENSOR for spec in cut.inputs)
-    return cut if small and cut.inputs else None
+    return cut if len(cut.nodes) <= LARGEST_BODY and can_repeat(cut) else None
+
+
+def can_repeat(case: Case) -> bool:
+    """Whether it computes a result from small tensors of their own, and holds nothing that only Dynamo understands."""
+    small = all(0 < spec.layout.extent <= LARGEST_TENSOR and not spec.base for spec in case.inputs)
+    return bool(case.inputs and small and _results(case)) and least_route(case) is Route.PRE_GRAD
+
+
+def _results(case: Case) -> list[str]:
+    computed = {node.name for node in case.nodes}
+    return [ref.name for ref in case.outputs if ref.name in computed]
 
 
 def repeated(name: str, case: Case, values: dict[tuple[str, int | None], TensorInfo], choices: random.Random) -> Motif:
-    result = Ref(case.outputs[0].name, None if (case.outputs[0].name, None) in values else 0)
+    first = _results(case)[0]
+    result = Ref(first, None if (first, None) in values else 0)
     value, nodes, carried = values.get((result.name, result.index)), case.nodes, {}
     if value and choices.random() < DEPTH_SHARE:
         alike = [s for s in case.inputs if (s.layout.shape, s.dtype) == (value.layout.shape, value.dtype)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from fuzzer.model import operators, traits
-from fuzzer.model.case import Case
+from fuzzer.model.case import Case, Node, Ref
 from fuzzer.model.errors import Stopped
 from fuzzer.model.evidence import WITHOUT_PASS, Evidence
 from fuzzer.model.outcomes import Origin, Outcome
@@ -69,6 +69,19 @@ def by_original(runner: Runner, original: Failing, cause: Cause) -> Evidence | N
         control = original.probe(runner, case, Route.COMPILE, only=None, validates=False)
         if control.status is not Status.INCONCLUSIVE and not evidence.failure.shows_like(control.failure):
             return evidence
+    return None
+
+
+def with_results_used(runner: Runner, failing: Failing) -> Failing | None:
+    """torch.compile makes an output anew if it is a view of an input, whatever the passes did. Not so its users."""
+    if failing.failure.kind is not Kind.VALUES:
+        return None
+    users = tuple(Node(f"{ref.name}.used{i}", "operator.mul", (ref, 2)) for i, ref in enumerate(failing.case.outputs))
+    outputs = tuple(Ref(user.name) for user in users)
+    case = msgspec.structs.replace(failing.case, nodes=failing.case.nodes + users, outputs=outputs)
+    with contextlib.suppress(Stopped):
+        if failing.failure.shows_like((outcome := failing.probe(runner, case)).failure):
+            return replace(failing, case=case, outcome=outcome)
     return None
 
 

@@ -40,6 +40,14 @@ def test_the_faulty_pass_is_named_among_those_that_fired(investigator):
     assert cause.culprit == Rewrite("drops_alpha")
 
 
+def test_a_wrong_view_is_confirmed_although_torch_compile_rebuilds_such_an_output(runner, tmp_path):
+    runner = with_planted(runner, "drops_permute")
+    investigator = Investigator(runner, tmp_path, Policy())
+    case = case_of([tensor("x", 2, 2)], [call("y", "Tensor.permute", "x", 1, 0)])
+    name = investigator.investigate(failing(runner, case, "drops_permute"), Effort(1, 60))
+    assert (investigator.findings[name].pass_name, investigator.findings[name].confirmed) == ("drops_permute", True)
+
+
 def test_a_late_pass_is_named_although_what_feeds_it_fires_only_in_backward(runner):
     name = "flips_addmm_with_a_computed_bias"
     runner = with_planted(runner, name, Stage.POST_GRAD_POST)

@@ -79,7 +79,8 @@ def casts(b: Builder) -> None:
     if b.aim == "reuse_dtype_conversions":
         b.give(x.to(first) * 2, b.form.pick((lambda: x, x.t, lambda: x[1:]))().to(first) + 1)
     else:
-        b.give(x.to(first).to(Const(b.detail.pick(b.setting.dtypes))) * 2)
+        between = _dtype(b) if b.odd(0.3) else first
+        b.give((x.abs() * 3).to(between).to(Const(b.detail.pick(b.setting.dtypes))) * 2)
 
 
 @sketch("constants", "numpy_compat_normalization", weight=0.15)
@@ -92,3 +93,18 @@ def numpy_keywords(b: Builder) -> None:
         lambda: torch.stack([x, y], axis=axis), lambda: torch.cat([x, y], axis=axis), lambda: torch.sub(x1=x, x2=y),
     )  # fmt: skip
     b.give(b.form.pick(ways)() * 2)
+
+
+@sketch("constants", "pointless_view", "pointless_view_pair", "pointless_permute_pair", weight=0.3)
+def there_and_back(b: Builder) -> None:
+    """Views that cancel, or nearly. Sizes of 1, and equal ones, let a wrong one run."""
+    shape = [b.detail.pick((2, 2, 3, 4, 1)) for _ in range(b.form.pick((2, 3, 3)))]
+    x, order = tensor(b, *shape).cos(), b.detail.shuffled(range(len(shape)))
+    if b.aim == "pointless_permute_pair":
+        back = b.detail.shuffled(order) if b.odd(0.3) else [order.index(dim) for dim in range(len(shape))]
+        y = x.permute(order).permute(back)
+    else:
+        near = ([shape[dim] for dim in order], [*shape, 1], [1, *shape], [-1, *[1] * (len(shape) - 1)])
+        last = b.detail.pick(near) if b.odd(0.3) else b.detail.pick((shape, [-1, *shape[1:]]))
+        y = (x.reshape(-1) if b.aim.endswith("pair") else x).reshape(last)
+    b.give(y.sin())

@@ -44,7 +44,8 @@ def _other(s: Subject, arg: Arg, rank: int) -> Arg:
             near = (arg * 2, arg / 2, -arg, arg * 100, arg / 100, arg * 1.001, arg + 1)
             return s.near_threshold(1024) if s.chance(0.1) else s.pick(near if s.chance(0.5) else _NUMBERS)
         case Const(name):
-            return Const(s.pick(s.dtypes)) if name in FLOATS else to_arg(s.pick((-1e4, -1.0, 0.0, math.inf)))
+            dtypes = (*s.dtypes, *("int32", "bool") * (set(s.dtypes) == set(FLOATS)))
+            return Const(s.pick(dtypes)) if name in FLOATS else to_arg(s.pick((-1e4, -1.0, 0.0, math.inf)))
     assert isinstance(arg, CONTAINERS)
     items = list(arg.items)
     if len(items) > 1 and not isinstance(arg, Slice) and s.chance(0.6):

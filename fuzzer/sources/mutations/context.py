@@ -1,5 +1,7 @@
 """Edits of what surrounds the calls: other users, updates in place, repeats, and the mode in which all of it runs."""
 
+import dataclasses
+
 from msgspec.structs import replace
 
 from fuzzer.model import edits, resizing
@@ -24,6 +26,14 @@ def extra_user(s: Subject) -> Case:
         return replace(s.case, outputs=tuple(dict.fromkeys((*s.case.outputs, ref))))
     node = s.pick((s.call("operator.mul", ref, 2), s.call("Tensor.sum", ref), s.call("Tensor.clone", ref)))
     return replace(s.inserted(ref, node, anywhere=True), outputs=(*s.case.outputs, Ref(node.name)))
+
+
+@edit(3)
+def call_in_between(s: Subject) -> Case:
+    """The users of an intermediate result get it from another call, which a pattern may take for the one behind it."""
+    ref = s.pick([ref for ref in _inner(s) if s.value(ref).dtype in FLOATS])
+    node = s.pick((s.call("torch.sin", ref), s.call("torch.abs", ref), s.call("operator.mul", ref, 2)))
+    return dataclasses.replace(s, case=edits.substituted(s.case, {ref: Ref(node.name)})).inserted(ref, node)
 
 
 @edit(2.5)

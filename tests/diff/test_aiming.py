@@ -1,0 +1,71 @@
+"""Which passes, settings and relatives a review spends its time on."""
+
+import random
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from fuzzer.campaign.plan import Plan, Search
+from fuzzer.diff.aiming import aimed
+from fuzzer.diff.blocks import Block, Half
+from fuzzer.diff.flags import flipped_flags, with_some
+from fuzzer.diff.owners import SourceFile
+from fuzzer.model import files
+from fuzzer.model.case import Ref
+from fuzzer.model.events import Rewrite
+from fuzzer.model.vocabulary import FLOATS
+from fuzzer.scale.random_motifs import can_repeat, repeated
+from fuzzer.sources.generator import Selection
+from fuzzer.sources.mutator import Mutator
+from tests.cases import call, case_of, relu_of_addmm, tensor
+
+SOURCE = """\
+def helper(node):
+    if config.own and getattr(config, "by_name", False) and config.width > 2:
+        return config.trace.enabled or config.max_autotune
+
+def caller(node):
+    return config.of_caller and helper(node)
+
+def stranger():
+    return config.of_stranger
+"""
+
+
+def test_the_flags_that_changed_code_and_its_callers_read_are_flipped_in_some_cases():
+    place = SourceFile("torch/x.py", SOURCE, {}).place_of(2)
+    block = Block("torch/x.py", 2, Half(Path(), {2: place}), Half(Path(), {}))
+    defaults = dict.fromkeys(("by_name", "of_caller", "of_stranger", "trace.enabled", "max_autotune"), False)
+    flags = flipped_flags([block], defaults | {"own": True})
+    assert flags == {"own": False, "by_name": True, "of_caller": True}
+    configs = [with_some(replace(relu_of_addmm(), config={"own": True}), flags, str(n)).config for n in range(40)]
+    assert {(config["own"], config.get("by_name")) for config in configs} == {(True, True), (True, None)}
+
+
+def test_a_pass_that_no_case_reaches_is_aimed_at_only_for_want_of_another(runner):
+    unreached = "_run_pre_dispatch_passes"
+
+    def passes(*names):
+        blocks = [SimpleNamespace(owners=frozenset(map(Rewrite, names)))]
+        return aimed(Plan(Search(Selection())), runner.catalog, blocks, []).search.selection.passes
+
+    assert (passes(unreached, "batch_layernorm"), passes(unreached)) == (("batch_layernorm",), (unreached,))
+
+
+def test_the_nearest_relatives_of_a_finding_have_its_other_operand_order_and_spelling(runner):
+    nodes = [call("m", "torch.mm", "x", "x"), replace(call("y", "torch.add", "m", "b"), kwargs={"alpha": 2})]
+    relatives = Mutator(runner, FLOATS).neighbours(case_of([tensor("x", 2, 2), tensor("b", 2, 2)], nodes))
+    sums = [node for case in relatives for node in case.nodes if node.name == "y" and node.kwargs.get("alpha") == 2]
+    assert (Ref("b"), Ref("m")) in {node.args for node in sums}
+    assert len({node.op for node in sums}) > 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_case_that_returns_an_input_is_repeated_by_its_result(runner, seed):
+    case = case_of([tensor("x", 2, 3), tensor("z", 2)], [call("y", "torch.sin", "x")], outputs=["z", "y"])
+    assert can_repeat(case)
+    assert not can_repeat(replace(case, outputs=(Ref("z"),)))
+    grown = repeated("own", case, runner.describe(case), random.Random(seed)).grown(4)
+    assert sum(node.op == "torch.sin" for node in files.checked(grown).nodes) == 4
