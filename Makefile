@@ -26,4 +26,5 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "torch==$(TORCH)" --editable ".[dev]"
+	$(BIN)/python -m compileall -q fuzzer oracles
 	touch $@

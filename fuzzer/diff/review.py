@@ -42,7 +42,8 @@ from oracles import Status
 # Features for the guidance, which then makes relatives of the cases that the change affects.
 ALTERED, RIGHT_NUMBERS = "the change alters it", "its numbers are right"
 SHARES = {Work.TRIAGE: 0.8, Work.CORPUS: 0.08, Work.OLD_FAULTS: 0.08, Work.COMPILE: 0.12, Work.GROWTH: 0.08}
-OLD_FAULTS_SHARE_IF_SOUGHT, COMPILE_SHARE_IF_CHANGED, RELATIVES_SHARE_IF_FIXING = 0.4, 0.7, 0.5
+SHARES_IF_FIXES_ARE_SOUGHT = {Work.CORPUS: 0.35, Work.OLD_FAULTS: 0.4}
+COMPILE_SHARE_IF_CHANGED = 0.7
 # Where some changed code belongs to no pass, one case in so many is aimed at none.
 UNAIMED_EVERY = 4
 OLD_SHRINK_SECONDS = 15.0
@@ -88,9 +89,8 @@ class Reviewer(Campaign):
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
         self._schedule.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if compiles else {})
-        self._schedule.shares |= {Work.CORPUS: RELATIVES_SHARE_IF_FIXING} if brief.fixes else {}
         if brief.fixes or brief.subject.files is None:
-            self._schedule.shares |= {Work.OLD_FAULTS: OLD_FAULTS_SHARE_IF_SOUGHT}
+            self._schedule.shares |= SHARES_IF_FIXES_ARE_SOUGHT
         usual = motifs_for(runner, tuple(FAMILIES), selection.devices[:1], plan.search.seed, selection.custom)
         self._growth = AddedGrowth(brief, runner, usual * (plan.cases is None), selection.passes * (not anywhere), root)
 

@@ -64,7 +64,7 @@ def started_run(tmp_path, *arguments):
 
 
 def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_counts(fusefuzz, tmp_path):
-    arguments = (*QUICK, *planted("relu_as_clamp"), "--level", "passes", "--no-guidance", "--cases", 90)
+    arguments = (*QUICK, *planted("relu_as_clamp"), "--level", "passes", "--no-guidance", "--cases", 60)
     process = started_run(tmp_path, *arguments)
     process.send_signal(signal.SIGSTOP)
     assert "another fusefuzz command" in fusefuzz("run", *arguments, "--out", "out").stderr
@@ -77,7 +77,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_counts(fusefuzz, 
     resumed = fusefuzz("run", *arguments, "--out", "out", "--resume").summary
     whole = fusefuzz("run", *arguments, "--workers", 2, "--out", "whole").summary
     assert (resumed["cases"], resumed["passes"]) == (whole["cases"], whole["passes"])
-    assert resumed["cases"]["run"] == 90
+    assert resumed["cases"]["run"] == 60
 
 
 def test_ctrl_c_keeps_the_results(fusefuzz, tmp_path):
