@@ -186,9 +186,10 @@ def is_finite(tensor: Tensor) -> bool:
 
 
 def _jitter(tensor: Tensor, noise: Noise, relative: float, floor: Tensor | float | None) -> None:
-    """In place. An infinity stays what it is."""
-    floors = pieces(floor.expand(tensor.shape)) if isinstance(floor, Tensor) else None
-    for piece in pieces(tensor):
+    """In place, and once for each element of a broadcast tensor. An infinity stays what it is."""
+    stored = tuple(slice(None if stride else 1) for stride in tensor.stride())
+    floors = pieces(floor.expand(tensor.shape)[stored]) if isinstance(floor, Tensor) else None
+    for piece in pieces(tensor[stored]):
         drawn = noise.like(piece)
         if floor is None and piece.dtype is drawn.dtype:
             piece.mul_(drawn.mul(relative).add_(1))

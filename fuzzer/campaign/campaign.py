@@ -42,7 +42,7 @@ IDLE_SECONDS = 0.02
 class Campaign:
     """A review of a change overrides how cases are made, probed and offered, and whose findings count."""
 
-    epoch = guidance.EPOCH
+    epoch, compiles_entries = guidance.EPOCH, False
 
     def __init__(
         self,
@@ -151,7 +151,7 @@ class Campaign:
     def _concerns(self, entry: entries.Entry, exclusive: bool) -> bool:
         selection, target = self._search.selection, self._runner.catalog.targets.get(entry.identity.pass_name or "")
         compiled = entry.needs_compiling or (target and target.compile_only)
-        if entry.growth or compiled or entry.case.device not in selection.devices:
+        if entry.growth or (compiled and not self.compiles_entries) or entry.case.device not in selection.devices:
             return False
         if not self._runner.catalog.targets.keys() >= set(entry.case.extra_passes):
             return False

@@ -62,6 +62,7 @@ class Reviewer(Campaign):
     """The campaign's own triage gets the failures that only the head has."""
 
     epoch = 16  # it has to learn within its first minute
+    compiles_entries = True
 
     def __init__(
         self,

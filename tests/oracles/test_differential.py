@@ -168,3 +168,12 @@ def test_the_sum_inside_a_long_softmax_rounds_even_if_the_operand_is_tiny(logari
 
     assert compare(eager, spelled_out, inputs).status is Status.PASSED
     assert compare(eager, lambda x: spelled_out(x, 1e-11), inputs).failed
+
+
+def test_an_update_of_a_broadcast_tensor_is_judged():
+    def run(image, mean, variance):
+        return F.batch_norm(image, mean.expand(3), variance.abs().expand(3), training=True)
+
+    make = maker((4, 3, 5, 5), (1,), (1,))
+    assert compare_with_float64(run, make).status is Status.PASSED
+    assert compare(run, lambda *args: run(*args) * 1.01, make).kind is Kind.VALUES
