@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oracles.pieces import PIECE, computable, pieces
-from oracles.rounding import Rounding, rounding_of, underflow, unit
+from oracles.rounding import SUMMING_COARSELY, Rounding, rounding_of, underflow, unit
 from oracles.tape import Place, Step, Tape, Unjudgeable, flatten
 from oracles.wide_forms import WIDE_FORMS
 
@@ -166,6 +166,8 @@ class Replay:
         if arg in step.written or not arg.dtype.is_floating_point:
             return value if other is None else value.copy_(other)
         value = value if other is None else other
+        if step.name in SUMMING_COARSELY and value.itemsize == 2:
+            value = value.float()
         if self._stand_in is not None and not rounding.strict:
             value = value.masked_fill(value.isinf(), self._stand_in)
         if self._noise and rounding.operands:

@@ -29,6 +29,8 @@ _GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_b
 # ATen's CPU kernels for these round a value near 1 to the result's dtype, not to float32.
 _COARSE = frozenset({"_log_softmax", "glu_backward"})
 _CENTRING = frozenset(f"native_{kind}_norm{end}" for kind in ("layer", "group", "batch") for end in ("", "_backward"))
+# ATen's CPU kernels for these sum a parameter's gradient over the batch in half precision.
+SUMMING_COARSELY = frozenset({"native_layer_norm_backward", "native_group_norm_backward", "embedding_dense_backward"})
 _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"})
 
 

@@ -5,26 +5,28 @@ import math
 import torch
 from torch import Tensor
 
-from oracles.pieces import pieces
+from oracles.pieces import computable, pieces
 from oracles.replay import Program, Replay, is_finite, magnitude
 from oracles.tape import Place, Unjudgeable
 
 # A rewrite may reorder a sum, so float16 values this close to the largest one might overflow on one side only.
 HALF_HEADROOM = 8.0
+# These make an attention mask, and bring it to the scores. All formulas agree on what they make of an infinity.
+_MASKING = frozenset({"scalar_tensor", "full", "full_like", "new_full", "fill", "_to_copy", "add", "where"})
 
 
 class Survey:
     """Takes the steps that cannot be replayed out of `program`, with all that depends on them.
 
     `unknown` has the reason for each storage that such a step makes. `risks` marks the elements that may overflow,
-    for at most `max_risks` results.
+    for at most `max_risks` results. It is `finite` if the only other values are a mask's negative infinities.
     """
 
     def __init__(self, program: Program, max_risks: int) -> None:
         self._program, self._max_risks = program, max_risks
         self.unknown: dict[int, str] = {}
         self.risks: dict[tuple[int, Place], Tensor] = {}
-        self.finite = all(is_finite(data) for data in program.tape.initial.values())
+        self.finite = all(_at_most_masked(data) for data in program.tape.initial.values())
 
     def run(self) -> Replay:
         replay = Replay(self._program)
@@ -51,10 +53,12 @@ class Survey:
         out_of_range = Unjudgeable(f"an intermediate value is at or past the range of {place.dtype}")
         largest = magnitude(value)
         if not math.isfinite(largest):
-            self.finite = False
+            self.finite = self.finite and step.name in _MASKING and _at_most_masked(value)
             largest = max(magnitude(piece.nan_to_num(0.0, 0.0, 0.0)) for piece in pieces(value))
             is_narrow = not self._program.widened or index in self._program.narrow
-            if is_narrow and all(is_finite(replay.view(p)) for p in step.operands if p not in step.written):
+            given = [replay.view(p) for p in step.operands if p not in step.written]
+            given += [torch.tensor(x) for x in (*step.args, *step.kwargs.values()) if type(x) is float]
+            if is_narrow and all(map(is_finite, given)):
                 raise out_of_range
         limit = torch.finfo(place.dtype).max / (HALF_HEADROOM if place.dtype is torch.float16 else 1.0)
         if largest > limit:
@@ -63,3 +67,8 @@ class Survey:
             # A sum may overflow on the way to a small result.
             sums = self._program.roundings[index].operands and torch.Tag.pointwise not in step.op.tags
             self.risks[index, place] = value.isfinite() if sums else value.isfinite() & (value.abs() > limit)
+
+
+def _at_most_masked(tensor: Tensor) -> bool:
+    """Whether it has neither NaN nor positive infinity."""
+    return not (tensor.is_floating_point() and tensor.numel()) or float(computable(tensor).amax()) < math.inf

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from oracles import Kind, Status, compare, compare_with_float64
+from oracles.envelope import EFFORTS
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 
@@ -177,3 +178,44 @@ def test_an_update_of_a_broadcast_tensor_is_judged():
     make = maker((4, 3, 5, 5), (1,), (1,))
     assert compare_with_float64(run, make).status is Status.PASSED
     assert compare(run, lambda *args: run(*args) * 1.01, make).kind is Kind.VALUES
+
+
+@pytest.fixture(params=["in float64", "as a large program"])
+def any_effort(request, monkeypatch):
+    if request.param == "as a large program":
+        monkeypatch.setattr("oracles.envelope.EFFORTS", EFFORTS[-1:])
+
+
+@pytest.mark.parametrize("mask_is_input", [False, True])
+def test_masked_attention_is_judged_in_values_and_gradients(any_effort, mask_is_input):
+    seen = torch.ones(6, 6, dtype=torch.bool).tril()
+
+    def make():
+        return [*maker(*[(2, 2, 6, 8)] * 3, grad=True)(), torch.where(seen, 0.0, -torch.inf)]
+
+    def attention(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask if mask_is_input else seen)
+
+    def spelled_out(q, k, v, mask):
+        return (q @ k.mT / 8**0.5 + mask).softmax(-1) @ v
+
+    def wrong_gradient(q, k, v, mask):
+        return attention(q, k, 1.5 * v - 0.5 * v.detach(), mask)
+
+    assert compare(attention, spelled_out, make, gradients=True).status is Status.PASSED
+    assert compare(attention, lambda q, *rest: attention(q * 1.2, *rest), make).kind is Kind.VALUES
+    assert compare(attention, wrong_gradient, make, gradients=True).kind is Kind.GRADIENT
+
+
+def test_gradients_may_be_summed_more_precisely_than_in_eager(any_effort):
+    def norm(x, weight, bias):
+        y = F.layer_norm(x, (16,), weight, bias)
+        return y[0] * 600 + y[1:].sum(0)  # beside the first row, half precision loses the others
+
+    def widened(*args, gain=1.0):
+        x, weight, bias = (arg.float() for arg in args)
+        return norm(x, weight * gain - weight.detach() * (gain - 1), bias).bfloat16()
+
+    make = maker((4000, 16), (16,), (16,), dtype=torch.bfloat16, grad=True)
+    assert compare(norm, widened, make, gradients=True).status is Status.PASSED
+    assert compare(norm, lambda *args: widened(*args, gain=4.0), make, gradients=True).kind is Kind.GRADIENT
