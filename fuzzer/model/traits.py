@@ -21,6 +21,7 @@ _PARAMETERS = {
     "layer_norm": ("input", "normalized_shape", "weight", "bias"),
     "split": ("tensor", "split_size_or_sections"),
     **dict.fromkeys(("cat", "concat", "stack"), ("tensors",)),
+    **dict.fromkeys(("mm", "bmm"), ("input", "mat2")),
 }
 _FUNCTIONAL = {"operator.iadd": "operator.add", "operator.isub": "operator.sub", "operator.imul": "operator.mul"}
 _ONLY_ATEN_HAS_A_TWIN = ("copy_", "fill_", "zero_", "uniform_", "normal_", "exponential_")
@@ -32,8 +33,12 @@ def without_keyword(key: str, node: Node) -> Node:
     return replace(node, kwargs={name: arg for name, arg in node.kwargs.items() if name != key})
 
 
+def leading_parameters(node: Node) -> tuple[str, ...]:
+    return _PARAMETERS.get(name_of(node), ("input", "other"))
+
+
 def _positional(node: Node) -> Node:
-    for name in _PARAMETERS.get(name_of(node), ("input", "other"))[len(node.args) :]:
+    for name in leading_parameters(node)[len(node.args) :]:
         if name not in node.kwargs:
             break
         node = replace(without_keyword(name, node), args=(*node.args, node.kwargs[name]))

@@ -32,8 +32,10 @@ def test_eager_accepts_every_mutant(runner, mutants):
     assert sum(case != heads() for case in mutants) > 390
 
 
-def test_mutants_have_every_ingredient(mutants):
-    found = {trait for case in mutants for trait in traits.traits_of(case)}
+def test_mutants_have_every_ingredient(runner, mutants):
+    rare = Mutator(runner, FLOATS).neighbours(heads())
+    assert any("out" in node.kwargs for case in rare for node in case.nodes)
+    found = {trait for case in (*mutants, *rare) for trait in traits.traits_of(case)}
     assert set(traits.EDITS) - found <= {
         "tf32",
         "beta",
@@ -49,6 +51,12 @@ def test_mutants_have_every_ingredient(mutants):
     assert {len(case.inputs[-1].layout.shape) for case in mutants} >= {0, 1, 2, 3}
     assert any(isinstance(node.kwargs.get("dtype"), Const) for case in mutants for node in case.nodes)
     assert any(len(case.outputs) > 1 for case in mutants)
+
+
+def test_a_scale_for_all_becomes_one_for_each_row_and_for_each_column(runner):
+    scaled = case_of([tensor("x", 3, 8), tensor("scale", 1)], [call("y", "torch.mul", "x", "scale")])
+    mutants = [Mutator(runner, FLOATS).apply(scaled, [seed]) for seed in range(1, 150)]
+    assert {(3, 1), (8,), (3, 8)} <= {case.inputs[1].layout.shape for case in mutants if len(case.inputs) == 2}
 
 
 def test_the_same_seeds_make_the_same_mutant(runner, mutants):

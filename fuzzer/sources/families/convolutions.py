@@ -1,4 +1,4 @@
-"""Convolutions of every rank with batch norm, in eval, in training and under freezing."""
+"""Convolutions of every rank with batch norm, in eval and in training, and the layers that freezing rewrites."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from fuzzer.model.case import Const, Data, Fill
 from fuzzer.model.vocabulary import HALVES
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
-from fuzzer.sources.sketch import call, constant, modules, sizes, tensor
+from fuzzer.sources.sketch import call, constant, modules, plain, sizes, tensor
 
 _UNARY = ("relu", "relu", "gelu", "silu", "hardswish", "leaky_relu", "hardtanh", "sigmoid", "tanh", "hardsigmoid")
 
@@ -52,6 +52,12 @@ def _activation(b: Builder, y: Any) -> Any:
     return getattr(torch if name in ("sigmoid", "tanh") else F, name)(y, *extra.get(name, ()))
 
 
+def _residual(b: Builder, y: Any, other: Any) -> Any:
+    torch, _ = modules(b)
+    join = b.form.weighted({torch.add: 3, torch.sub: 1})
+    return join(*(y, other) if b.form.chance(0.6) else (other, y), **{"alpha": 2} if b.odd(0.25) else {})
+
+
 @sketch(
     "conv",
     "efficient_conv_bn_eval_graph_transform_inlined",
@@ -84,11 +90,35 @@ def frozen_block(b: Builder) -> None:
             other = tensor(b, *shape, weight=True, positive=name == "div") if b.form.chance(0.8) else 2.0
             y = getattr(torch, name)(y, other, **{"alpha": 2} if name in ("add", "sub") and b.odd(0.2) else {})
         elif step == "residual":
-            other = tensor(b, channels, *[1] * rank) if b.odd(0.3) else torch.ones_like(y).cumsum(-1)
-            y = y + other if b.form.chance(0.5) else other + y
+            y = _residual(b, y, tensor(b, channels, *[1] * rank) if b.odd(0.3) else torch.ones_like(y).cumsum(-1))
         else:
             y = _activation(b, y)
     b.give(y)
+
+
+@sketch("frozen", "mkldnn_fusion", weight=0.3, frozen=True)
+def frozen_layer(b: Builder) -> None:
+    """oneDNN takes most linears only in half precision."""
+    _, F = modules(b)
+    dtype = "bfloat16" if "bfloat16" in b.setting.dtypes and b.detail.chance(0.6) else b.dtype
+    *rows, inner, outer = sizes(b, b.form.pick((3, 4)))
+    bias = tensor(b, outer, dtype=dtype, weight=True) if b.detail.chance(0.5) else None
+    y = F.linear(tensor(b, *rows, inner, dtype=dtype), tensor(b, outer, inner, dtype=dtype, weight=True), bias)
+    if b.form.chance(0.6):
+        y = _residual(b, y, tensor(b, *rows * b.form.chance(0.6), outer, dtype=dtype, weight=b.detail.chance(0.3)))
+    b.give(_activation(b, y) if b.form.chance(0.6) else y)
+
+
+@sketch("frozen", "mkldnn_fusion", weight=0.1, frozen=True)
+def frozen_lstm(b: Builder) -> None:
+    torch, _ = modules(b)
+    length, batch, inner, hidden = sizes(b, 4, 4)
+    directions, has_bias, batch_first = b.form.pick((1, 2)), b.form.chance(0.7), b.detail.chance(0.3)
+    x = plain(b, (batch, length, inner) if batch_first else (length, batch, inner))
+    state = [plain(b, (directions, batch, hidden)) for _ in range(2)]
+    shapes = [(4 * hidden, inner), (4 * hidden, hidden), *[(4 * hidden,)] * (2 * has_bias)] * directions
+    weights = [constant(b, shape) for shape in shapes]
+    b.give(*torch.lstm(x, state, weights, has_bias, 1, 0.0, False, directions == 2, batch_first).pieces(3))
 
 
 @sketch("conv", "recover_original_precision_folded_computation_ops", weight=0.05, frozen=True)

@@ -37,6 +37,16 @@ def weight_only_int8(b: Builder) -> None:
     b.give(y * scales)
 
 
+@sketch("integers", "concat_linear", weight=0.06, frozen=True, exact=True)
+def int8_heads(b: Builder) -> None:
+    rows, inner, columns = sizes(b, 3)
+    x = plain(b, (rows, inner), "bfloat16")
+    for _ in range(b.form.pick((3, 3, 2, 4))):
+        width = columns + b.odd(0.1)
+        weight = constant(b, (inner, width), "int8", Data(Fill.INTEGERS, 100.0))
+        b.give((x @ weight.to(Const("bfloat16"))) * constant(b, (1 if b.odd(0.1) else width,), "bfloat16"))
+
+
 @sketch("integers", "remove_noop_ops", weight=0.4, trains=False, exact=True, needs_gpu=True)
 def float8_product(b: Builder) -> None:
     torch, _ = modules(b)

@@ -233,8 +233,11 @@ def einsum_with_bias(b: Builder) -> list[Value]:
             "".join(b.detail.shuffled(word)) if b.detail.chance(0.5) else word for word in (left, right, result)
         )
     x, weight = (operands.operand(b, [sizes[letter] for letter in word]) for word in (left, right))
+    equation = f"{left},{right}->{result}"
+    if b.odd(0.06):
+        equation, result = f"{left},{right}", "".join(sorted(set(left) ^ set(right)))
     shape = tuple(sizes[letter] for letter in result)
-    y = b.op("torch.einsum", (f"{left},{right}->{result}", x, weight), like=x, shape=shape, contiguous=False)
+    y = b.op("torch.einsum", (equation, x, weight), like=x, shape=shape, contiguous=False)
     bias = operands.tensor(b, operands.broadcastable(b, shape) if b.odd(0.3) else shape[1:], weight=True)
     if b.odd(0.2):
         return consumers.consume(b, spelling.binary(b, "add", bias, y, spelling.scaling(b)))

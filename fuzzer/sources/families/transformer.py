@@ -92,6 +92,22 @@ def rotary_embedding(b: Builder) -> None:
             b.give(torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1))
 
 
+@sketch("transformer", "div_softmax_pattern", "mul_softmax_pattern", weight=0.5)
+def temperature(b: Builder) -> None:
+    """One for all, for each row, or for each class. It may be negative, and the scores so large that they overflow."""
+    shape = sizes(b, b.form.pick((2, 3, 2, 1)), 4)
+    x, dim = (
+        plain(b, shape, data=Data(value=b.detail.pick((1.0, 1.0, 100.0)))),
+        b.detail.integer(-len(shape), len(shape) - 1),
+    )
+    own = [size if b.detail.chance(0.5) else 1 for size in shape]
+    own[dim] = shape[dim] if b.odd(0.3) else 1
+    own = [2, *own] if b.odd(0.1) else own[b.detail.integer(0, len(own)) * b.detail.chance(0.4) :]
+    scale = tensor(b, *own) if b.form.chance(0.7) else b.detail.pick((2.0, -2.0, 0.5, -0.5, 3, -3))
+    divides = b.aim == "div_softmax_pattern" or (not b.aim and b.form.chance(0.5))
+    b.give((x / scale if divides else x * scale).softmax(dim))
+
+
 @sketch(
     "transformer", "fuse_attention", "div_softmax_pattern", "mul_softmax_pattern", "_decompose_cpu_flash_attention",
     weight=1.2,

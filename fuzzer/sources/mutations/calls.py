@@ -4,8 +4,9 @@ import math
 
 from msgspec.structs import replace
 
-from fuzzer.model.case import CONTAINERS, Arg, Case, Const, ListOf, Node, Ref, Slice, to_arg
+from fuzzer.model.case import CONTAINERS, Arg, Case, Const, Input, Layout, ListOf, Node, Ref, Slice, to_arg
 from fuzzer.model.operators import is_custom, mutates, name_of, spelling_of
+from fuzzer.model.traits import leading_parameters
 from fuzzer.model.vocabulary import FLOATS, NON_FINITE
 from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
 
@@ -117,11 +118,31 @@ def other_spelling(s: Subject) -> Case:
     name = name_of(node)
     if "dim" in node.kwargs and s.chance(0.2):
         return s.with_node(replace(node, kwargs={"axis" if k == "dim" else k: arg for k, arg in node.kwargs.items()}))
-    if name in _INFIX and len(node.args) == 2 and s.chance(0.5):
-        by_keyword = replace(node, args=node.args[:1], kwargs={"other": node.args[1], **node.kwargs})
-        infix = [replace(node, op=f"operator.{_INFIX[name]}")] * (not node.kwargs)
-        return s.with_node(s.pick((by_keyword, *infix)))
+    if name in _INFIX and len(node.args) == 2 and not node.kwargs and s.chance(0.3):
+        return s.with_node(replace(node, op=f"operator.{_INFIX[name]}"))
     return s.with_node(replace(node, op=f"{s.pick(('torch', 'Tensor', 'F', 'aten'))}.{name}"))
+
+
+def _functions(s: Subject) -> list[Node]:
+    nodes = map(_as_function, _editable(s))
+    return [node for node in nodes if node.op.startswith(("torch.", "F.")) and not mutates(node)]
+
+
+@edit(1.5)
+def operands_by_keyword(s: Subject) -> Case:
+    node = s.pick([node for node in _functions(s) if 0 < len(node.args) <= len(leading_parameters(node))])
+    kept = s.choice.randrange(len(node.args))
+    named = dict(zip(leading_parameters(node)[kept:], node.args[kept:], strict=False))
+    return s.with_node(replace(node, args=node.args[:kept], kwargs=named | node.kwargs))
+
+
+@edit(0.6)
+def result_into_a_buffer(s: Subject) -> Case:
+    """With `out=`, which a rewrite must neither drop nor hand to another call."""
+    node = s.pick([node for node in _functions(s) if (node.name, None) in s.values])
+    value = s.values[node.name, None]
+    buffer = Input(s.new_name(), Layout(value.layout.shape), value.dtype)
+    return replace(s.with_node(_with(node, "out", Ref(buffer.name))), inputs=(*s.case.inputs, buffer))
 
 
 @edit(3)

@@ -82,6 +82,23 @@ def broadcast_operand(s: Subject) -> Case:
     return edits.with_inputs(s.case, lambda old: replace(old, layout=new) if old.name in changed else old)
 
 
+@edit(4)
+def spread_operand(s: Subject) -> Case:
+    """A small input varies along more dimensions of a larger tensor: a scale for each row or channel, not for all."""
+    shapes = {s.value(ref).layout.shape for ref in s.tensors()}
+    pairs = [(spec, full) for spec in s.case.inputs for full in sorted(shapes) if _broadcasts(spec.layout.shape, full)]
+    spec, full = s.pick(pairs)
+    own = (1,) * (len(full) - len(spec.layout.shape)) + spec.layout.shape
+    dim = s.pick([dim for dim, size in enumerate(own) if size < full[dim]])
+    shape = full if s.chance(0.2) else (*own[:dim], full[dim], *own[dim + 1 :])
+    return s.with_input(replace(spec, layout=Layout(shape[dim:] if math.prod(shape[:dim]) == 1 else shape)))
+
+
+def _broadcasts(small: tuple[int, ...], full: tuple[int, ...]) -> bool:
+    fits = len(small) <= len(full) and all(m in (1, n) for m, n in zip(small[::-1], full[::-1], strict=False))
+    return fits and math.prod(small) < math.prod(full)
+
+
 @edit(5)
 def other_rank(s: Subject) -> Case:
     """The inputs of the highest rank gain or lose a leading dimension. The dimensions that calls name may follow."""
