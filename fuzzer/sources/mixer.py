@@ -221,7 +221,7 @@ class Mixer:
         _, _, name, pattern = source.split(" ")
         if name in self._selection.custom:
             return bool(pattern)
-        is_optional = self._runner.catalog.targets[name].switch.keys() & OPTION_GROUPS
+        is_optional = self._runner.catalog.targets[name].switch.keys() & {*OPTION_GROUPS, "freezing"}
         return bool(pattern and not is_optional) or name not in self._generator.aims
 
     def _weigh_sources(self) -> dict[str, float]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fuzzer.model.case import Const
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, ITEM_BYTES
 from fuzzer.sources import operands
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
@@ -80,7 +80,11 @@ def casts(b: Builder) -> None:
         b.give(x.to(first) * 2, b.form.pick((lambda: x, x.t, lambda: x[1:]))().to(first) + 1)
     else:
         between = _dtype(b) if b.odd(0.3) else first
-        b.give((x.abs() * 3).to(between).to(Const(b.detail.pick(b.setting.dtypes))) * 2)
+        narrow = [
+            name for name in b.setting.dtypes if name != between.name and ITEM_BYTES[name] <= ITEM_BYTES[between.name]
+        ]
+        last = b.detail.pick(narrow if narrow and not b.odd(0.25) else b.setting.dtypes)
+        b.give((x.abs() * 3).to(between).to(Const(last)) * 2)
 
 
 @sketch("constants", "numpy_compat_normalization", weight=0.15)
@@ -95,10 +99,12 @@ def numpy_keywords(b: Builder) -> None:
     b.give(b.form.pick(ways)() * 2)
 
 
-@sketch("constants", "pointless_view", "pointless_view_pair", "pointless_permute_pair", weight=0.3)
+@sketch("constants", "pointless_view", "pointless_view_pair", "pointless_permute_pair", weight=0.9)
 def there_and_back(b: Builder) -> None:
     """Views that cancel, or nearly. Sizes of 1, and equal ones, let a wrong one run."""
     shape = [b.detail.pick((2, 2, 3, 4, 1)) for _ in range(b.form.pick((2, 3, 3)))]
+    is_empty = b.odd(0.1)  # and then any other size fits
+    shape[0] *= not is_empty
     x, order = tensor(b, *shape).cos(), b.detail.shuffled(range(len(shape)))
     if b.aim == "pointless_permute_pair":
         back = b.detail.shuffled(order) if b.odd(0.3) else [order.index(dim) for dim in range(len(shape))]
@@ -106,5 +112,6 @@ def there_and_back(b: Builder) -> None:
     else:
         near = ([shape[dim] for dim in order], [*shape, 1], [1, *shape], [-1, *[1] * (len(shape) - 1)])
         last = b.detail.pick(near) if b.odd(0.3) else b.detail.pick((shape, [-1, *shape[1:]]))
+        last = [*shape[:-1], shape[-1] + 1] if is_empty else last
         y = (x.reshape(-1) if b.aim.endswith("pair") else x).reshape(last)
     b.give(y.sin())

@@ -6,7 +6,7 @@ from fuzzer.model.case import Const, Data, Fill
 from fuzzer.model.vocabulary import HALVES
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
-from fuzzer.sources.sketch import call, constant, modules, plain, sizes, tensor
+from fuzzer.sources.sketch import call, constant, modules, sizes, tensor
 
 _UNARY = ("relu", "relu", "gelu", "silu", "hardswish", "leaky_relu", "hardtanh", "sigmoid", "tanh", "hardsigmoid")
 
@@ -107,18 +107,6 @@ def frozen_layer(b: Builder) -> None:
     if b.form.chance(0.6):
         y = _residual(b, y, tensor(b, *rows * b.form.chance(0.6), outer, dtype=dtype, weight=b.detail.chance(0.3)))
     b.give(_activation(b, y) if b.form.chance(0.6) else y)
-
-
-@sketch("frozen", "mkldnn_fusion", weight=0.1, frozen=True)
-def frozen_lstm(b: Builder) -> None:
-    torch, _ = modules(b)
-    length, batch, inner, hidden = sizes(b, 4, 4)
-    directions, has_bias, batch_first = b.form.pick((1, 2)), b.form.chance(0.7), b.detail.chance(0.3)
-    x = plain(b, (batch, length, inner) if batch_first else (length, batch, inner))
-    state = [plain(b, (directions, batch, hidden)) for _ in range(2)]
-    shapes = [(4 * hidden, inner), (4 * hidden, hidden), *[(4 * hidden,)] * (2 * has_bias)] * directions
-    weights = [constant(b, shape) for shape in shapes]
-    b.give(*torch.lstm(x, state, weights, has_bias, 1, 0.0, False, directions == 2, batch_first).pieces(3))
 
 
 @sketch("conv", "recover_original_precision_folded_computation_ops", weight=0.05, frozen=True)

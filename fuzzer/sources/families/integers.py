@@ -28,11 +28,12 @@ def integer_arithmetic(b: Builder) -> None:
 @sketch("integers", "woq_int8", weight=0.3, trains=False, exact=True)
 def weight_only_int8(b: Builder) -> None:
     _, F = modules(b)
-    dtype = b.dtype if b.odd(0.1) else "bfloat16"
+    dtype = b.dtype if b.odd(0.2) else "bfloat16"
     inner, columns = (b.detail.pick((16, 32, 8, 5, 24)) for _ in range(2))
     x = tensor(b, *sizes(b, b.form.pick((2, 1))), inner, dtype=dtype)
     weight = constant(b, (columns, inner), "int8", Data(Fill.INTEGERS, 100.0))
-    scales = constant(b, b.detail.pick(((1,), (1, columns), ())) if b.odd(0.2) else (columns,), dtype)
+    shape = b.detail.pick(((1,), (1, columns), ())) if b.odd(0.2) else (columns,)
+    scales = constant(b, shape, b.detail.pick(("bfloat16", "float32")) if dtype != "bfloat16" or b.odd(0.1) else dtype)
     y = F.linear(x, weight.to(Const(dtype))) if b.form.chance(0.6) else x @ weight.t().to(Const(dtype))
     b.give(y * scales)
 

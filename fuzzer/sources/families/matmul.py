@@ -47,11 +47,14 @@ def sum_of_products(b: Builder) -> list[Value]:
     return consumers.consume(b, spelling.binary(b, "add", first, second, spelling.scaling(b, probability=0.3)))
 
 
-def _permuted(b: Builder, x: Value) -> Value:
-    """Swaps the last two dimensions, or misses narrowly."""
-    order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
-    if b.odd(0.12):
-        order = b.detail.shuffled(order)
+def _swap(b: Builder, rank: int) -> list[int]:
+    """Of the last two dimensions, or a narrow miss."""
+    order = [*range(rank - 2), rank - 1, rank - 2]
+    return b.detail.shuffled(order) if b.odd(0.12) else order
+
+
+def _permuted(b: Builder, x: Value, order: list[int] | None = None) -> Value:
+    order = order or _swap(b, x.rank)
     spelled = [dim - x.rank for dim in order] if b.odd(0.15) else order
     args = (tuple(spelled),) if b.odd(0.1) else spelled
     return b.op(
@@ -69,16 +72,14 @@ def permuted_product(b: Builder) -> list[Value]:
         if b.odd(0.1):
             consumers.update(b, source)
     if aim == "permute_matmul_fusion":
-        shape = (*x.shape[:-2], b.size(), x.shape[-1])
-        other = operands.tensor(b, shape)
+        shape = (*x.shape[:-2], x.shape[-1], b.size())
         if x is source or b.form.chance(0.5):
-            order = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
-            turned = [shape[dim] for dim in order]
-            other = b.op("Tensor.permute", (other, *order), like=other, shape=turned, contiguous=False, view=True)
+            order = _swap(b, x.rank)
+            other = _permuted(b, operands.tensor(b, tuple(shape[order.index(dim)] for dim in range(x.rank))), order)
         else:
-            other = operands.tensor(b, (*shape[:-2], shape[-1], shape[-2]))
+            other = operands.tensor(b, shape)
         op = b.detail.pick(("torch.matmul", "torch.bmm")[: 1 + (x.rank == 3)])
-        y = b.op(op, (x, other), like=x, shape=(*x.shape[:-1], shape[-2]), contiguous=False)
+        y = b.op(op, (x, other), like=x, shape=(*x.shape[:-1], shape[-1]), contiguous=False)
         return consumers.consume(b, y)
     columns = x.shape[-2] if b.odd(0.2) else b.size()
     bias = None if b.odd(0.2) else bias_for(b, (columns,))

@@ -7,7 +7,7 @@ from fuzzer.sources.builder import Builder, Value
 from fuzzer.sources.groups import Group, draw_group
 from fuzzer.sources.recipes import recipe
 
-_COMMON = {"dtype": 2.0, "shape": 0.5, "dependent": 0.5, "input updated": 1.5, "same input": 0.5}
+_COMMON = {"dtype": 2.0, "shape": 0.5, "dependent": 1.2, "input updated": 1.5, "same input": 0.5}
 # For each operator: how the batch fusion expects it, and sets of arguments by name.
 _UNARY: dict[str, tuple[str, tuple[dict[str, Any], ...]]] = {
     "relu": ("F.relu", ({}, {"inplace": False}, {"inplace": True})),

@@ -55,7 +55,7 @@ def norm(b: Builder) -> None:
         b.give(_quantized(b, y) if b.form.chance(0.3) else y)
 
 
-@sketch("transformer", "pointless_view_pair", weight=0.5)
+@sketch("transformer", "reorder_for_locality", weight=0.5)
 def gated_mlp(b: Builder) -> None:
     _, F = modules(b)
     (x, shape), inner, form = _hidden(b), b.detail.pick((8, 4, 6, 16)), b.form.pick(("chunk", "slices", "two", "given"))

@@ -92,15 +92,8 @@ def write_then_use(b: Builder) -> None:
     _afterwards(b, [target, source, *early, result])
 
 
-@sketch(
-    "updates",
-    "remove_noop_ops",
-    "pointless_view",
-    "pointless_view_pair",
-    "pointless_permute_pair",
-    weight=1.5,
-    trains=False,
-)
+@sketch("updates", "remove_noop_ops", weight=1.0, trains=False)
+@sketch("updates", "pointless_view", "pointless_view_pair", "pointless_permute_pair", weight=0.3, trains=False)
 def copy_then_update(b: Builder) -> None:
     rows, columns = sizes(b, 2)
     tensors = [_buffer(b, rows, columns)]
