@@ -99,12 +99,14 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
         # A kernel may cut its operands short instead of rounding them, so that every term shrinks.
         return Rounding(max(error, TF32_UNIT), True, strict=False, drift=TF32_UNIT)
     absolute = 2 * (coarsest if name in _COARSE else inner) if name in _BOUNDED or name in _GATED else 0.0
-    if name in ("_softmax", "_log_softmax"):
+    if name in ("_softmax", "_safe_softmax", "_log_softmax"):
         # The sum of exponentials rounds however small the operand is, so no relative change of that can imitate it.
         total = inner * math.sqrt((operands[0].shape or (1,))[step.args[1]])
         logarithmic = name == "_log_softmax"
         if logarithmic:
             return Rounding(error, True, absolute + total, strict=False)
+        # The safe form is attention's own, whose fused kernels round the weights to the dtype of the values.
+        total += narrowest * (name == "_safe_softmax")
         # Fused attention keeps the logarithm of that sum for backward, and it rounds as the largest score does.
         return Rounding(error, True, absolute, strict=False, drift=total, per_row=inner)
     if name == "_softmax_backward_data":  # fused attention subtracts a product that it has rounded in another way

@@ -24,6 +24,8 @@ from fuzzer.triage.faults import Failing, fault_of
 from oracles import Kind, Status
 
 CUT_SHORT = "the run ended before both sides had been compared"
+# In this order, until one fails. A crash is not among them: a wrong result in place of one is news.
+_JUDGED = (Kind.SHAPE, Kind.DTYPE, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS, Kind.STRIDE)
 
 
 def fails_alike(failure: Failure, other: Outcome) -> bool:
@@ -38,9 +40,11 @@ def hides_others(failure: Failure) -> bool:
 
 
 def is_spared(failure: Failure, other: Outcome) -> bool:
-    """Whether the other side was seen not to have this failure. It is not if it gave no verdict."""
+    """Whether the other side was seen not to have this failure. It is not if judging ended before that was looked at."""
     if other.status is Status.INVALID:
         return failure.kind is Kind.ACCEPTS_INVALID
+    if other.failure and failure.kind in _JUDGED and other.failure.kind in _JUDGED[: _JUDGED.index(failure.kind)]:
+        return False
     return other.status is not Status.INCONCLUSIVE and not fails_alike(failure, other)
 
 

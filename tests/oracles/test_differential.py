@@ -219,3 +219,13 @@ def test_gradients_may_be_summed_more_precisely_than_in_eager(any_effort):
     make = maker((4000, 16), (16,), (16,), dtype=torch.bfloat16, grad=True)
     assert compare(norm, widened, make, gradients=True).status is Status.PASSED
     assert compare(norm, lambda *args: widened(*args, gain=4.0), make, gradients=True).kind is Kind.GRADIENT
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_fused_attention_may_round_its_weights(dtype):
+    def attention(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, scale=0.3)
+
+    makers = [maker(*[(4, 4, 2, 2)] * 3, dtype=dtype, seed=seed) for seed in range(20)]
+    assert {compare_with_float64(attention, make).status for make in makers} == {Status.PASSED}
+    assert compare(attention, lambda *args: attention(*args) * 1.2, makers[0]).kind is Kind.VALUES
