@@ -40,7 +40,7 @@ def hides_others(failure: Failure) -> bool:
 
 
 def is_spared(failure: Failure, other: Outcome) -> bool:
-    """Whether the other side was seen not to have this failure. It is not if judging ended before that was looked at."""
+    """Whether the other side was seen not to have this failure. It was not if its judging ended earlier."""
     if other.status is Status.INVALID:
         return failure.kind is Kind.ACCEPTS_INVALID
     if other.failure and failure.kind in _JUDGED and other.failure.kind in _JUDGED[: _JUDGED.index(failure.kind)]:
