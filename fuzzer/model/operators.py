@@ -4,12 +4,17 @@ The parent process never imports torch, so what the naming conventions do not te
 tests/model/test_operators.py checks each list against the installed torch's schemas and against eager.
 """
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fuzzer.model.case import Arg, Case, ListOf, Node, Ref, TupleOf, refs_in
 
 CUSTOM = "ops"
+_DRAWING = re.compile(
+    r"^rand|dropout|attention|bernoulli|normal_?$|normal_f|uniform|exponential|geometric|cauchy|poisson|nomial|rrelu"
+    r"|gumbel|_standard_gamma|dirichlet|fractional|lstm|gru|rnn"
+)
 
 INFIX = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@",
@@ -149,6 +154,11 @@ def name_of(node: Node) -> str:
 
 def is_custom(node: Node) -> bool:
     return spelling_of(node.op).namespace == CUSTOM
+
+
+def may_draw(node: Node) -> bool:
+    """Whether its name is that of an operator which takes random numbers, always or with some arguments."""
+    return bool(_DRAWING.search(name_of(node)))
 
 
 def draws_alike(case: Case) -> bool:

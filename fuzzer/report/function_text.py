@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fuzzer.model.case import Arg, Case, Node, Ref, map_arg
-from fuzzer.model.operators import is_statement, mutates, name_of
+from fuzzer.model.operators import is_statement, may_draw, mutates, name_of
 from fuzzer.model.source import INDENT, Compound, Speller, indexed, input_expressions, operand, scoped
 
 SHORTEST_LOOP = 3
@@ -59,8 +59,8 @@ class _Printer(Speller):
 
     def text(self) -> FunctionText:
         nodes = self._case.nodes
-        # Moving a call past an update or into another scope would change the program.
-        last_barrier = max((i for i, n in enumerate(nodes) if mutates(n) or n.scopes), default=-1)
+        # Moving a call past an update or a draw, or into another scope, would change the program.
+        last_barrier = max((i for i, n in enumerate(nodes) if mutates(n) or may_draw(n) or n.scopes), default=-1)
         position = 0
         while position < len(nodes):
             if self._folded and (taken := self._chain(position)):
