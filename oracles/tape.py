@@ -14,7 +14,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from oracles.pieces import PIECE
-from oracles.undefined import why_undefined
+from oracles.undefined import OpenElements, why_undefined
 
 DRAWS = "draws random numbers"
 
@@ -78,6 +78,7 @@ class Tape(TorchDispatchMode):
         self.borrowed: set[int] = set()  # those of `initial` that are no copy: they are large, and nothing writes them
         self.sizes: dict[int, int] = {}
         self._dtypes: dict[int, torch.dtype] = {}
+        self._open = OpenElements()
         self._seen: list[StorageWeakRef] = []  # keeps the storages' addresses distinct, but not their data
 
     def place(self, tensor: Tensor, made_here: bool = False) -> Place:
@@ -96,6 +97,10 @@ class Tape(TorchDispatchMode):
         return Place(key, tensor.dtype, tensor.device, shape, tensor.stride(), offset)
 
     def obstacle(self, place: Place) -> str | None:
+        """Why a result that lies there cannot be judged."""
+        return self._open.REASON if place.storage in self._open.marks else self._oddity(place)
+
+    def _oddity(self, place: Place) -> str | None:
         is_plain = place.dtype == self._dtypes[place.storage] and not place.dtype.is_complex
         return None if is_plain else "it uses complex numbers or reinterprets bits"
 
@@ -130,8 +135,8 @@ class Tape(TorchDispatchMode):
         # Anything else is a view, which a Place already describes.
         if written or any(results) or torch.Tag.data_dependent_output in func.tags:
             operands = places_in(list(given.values()))
-            obstacle = next(filter(None, map(self.obstacle, operands + places_in(results))), None)
-            obstacle = obstacle or undefined or None
+            obstacle = next(filter(None, map(self._oddity, operands + places_in(results))), None)
+            obstacle = obstacle or undefined or self._open.follow(func, _name_of(func), args, kwargs, result)
             if torch.Tag.nondeterministic_seeded in func.tags and _draws(func, given):
                 if self._keeps_draws and isinstance(result, Tensor) and (operands == written or "like" in str(func)):
                     self._keep(result)

@@ -5,24 +5,54 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+
+class OpenElements:
+    """Follows the results of conversions that overflow through pointwise calls, since `where` may yet drop them."""
+
+    REASON = "a value is converted to an integer type that cannot hold it"
+
+    def __init__(self) -> None:
+        self.marks: dict[int, Tensor] = {}  # for all the elements of a storage
+
+    def follow(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> str | None:
+        """After a call. Gives the reason if it has read open elements, and it is not known where they went."""
+        operands = [arg for arg in tree_leaves((args, kwargs)) if isinstance(arg, Tensor)]
+        marks = [self._of(operand) for operand in operands]
+        converts = op.namespace in ("aten", "prims") and name in ("_to_copy", "copy", "convert_element_type")
+        if converts and isinstance(source := args[name == "copy"], Tensor):
+            marks.append(_overflowing(source, result.dtype))
+        if all(mark is None for mark in marks):
+            return None
+        if name == "where" and len(operands) == 3:
+            marks[1:] = (m if m is None else m & taken for m, taken in zip(marks[1:], (args[0], ~args[0]), strict=True))
+        if not (converts or torch.Tag.pointwise in op.tags) or not isinstance(result, Tensor):
+            return self.REASON
+        for mark in (mark for mark in marks if mark is not None and mark.any()):
+            size = result.untyped_storage().nbytes() // result.element_size()
+            flat = self.marks.setdefault(result.untyped_storage()._cdata, result.new_zeros(size, dtype=torch.bool))
+            flat.as_strided(result.shape, result.stride(), result.storage_offset()).logical_or_(mark.to(flat.device))
+        return None
+
+    def _of(self, tensor: Tensor) -> Tensor | None:
+        flat = self.marks.get(tensor.untyped_storage()._cdata) if self.marks else None
+        return None if flat is None else flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
 def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
     """For an ATen operator, by its name without a closing underscore."""
-    if name in ("_to_copy", "copy", "convert_element_type"):
-        source, target = (args[1], args[0].dtype) if name == "copy" else (args[0], kwargs.get("dtype", args[-1]))
-        if isinstance(target, torch.dtype) and isinstance(source, Tensor) and _overflows(source, target):
-            return f"a value that {target} cannot hold is converted to it"
     if name in ("index_put", "scatter", "index_copy") and _collides(name, args, kwargs):
         return f"{name} writes one element twice, and either value may stay"
     return None
 
 
-def _overflows(source: Tensor, target: torch.dtype) -> bool:
+def _overflowing(source: Tensor, target: torch.dtype) -> Tensor | None:
     if not source.is_floating_point() or target.is_floating_point or target.is_complex or target is torch.bool:
-        return False
+        return None
     limits = torch.iinfo(target)
-    return not bool(((source > limits.min - 1.0) & (source < limits.max + 1.0)).all())
+    fits = (source > limits.min - 1.0) & (source < limits.max + 1.0)
+    return None if fits.all() else ~fits
 
 
 def _collides(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -229,3 +229,18 @@ def test_fused_attention_may_round_its_weights(dtype):
     makers = [maker(*[(4, 4, 2, 2)] * 3, dtype=dtype, seed=seed) for seed in range(20)]
     assert {compare_with_float64(attention, make).status for make in makers} == {Status.PASSED}
     assert compare(attention, lambda *args: attention(*args) * 1.2, makers[0]).kind is Kind.VALUES
+
+
+def test_a_conversion_that_overflows_is_judged_only_once_where_has_dropped_it():
+    distances = torch.arange(8)
+
+    def buckets(x, near=2, gain=1):
+        far = ((distances + 0.5 * (distances > 0)).log() * 2).long() + 2
+        return x * torch.where(distances < near, distances, far.clamp(min=-9)) * gain
+
+    make = maker((8,))
+    assert compare(buckets, lambda x: buckets(x, gain=1.01), make).kind is Kind.VALUES
+    for kept in (lambda x: buckets(x, near=0), lambda x: buckets(x, near=0).sum()):
+        verdict = compare(kept, lambda x, kept=kept: kept(x) * 1.01, make)
+        assert verdict.status is Status.INCONCLUSIVE
+        assert "cannot hold" in verdict.detail
