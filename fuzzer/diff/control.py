@@ -24,8 +24,11 @@ from fuzzer.triage.faults import Failing, fault_of
 from oracles import Kind, Status
 
 CUT_SHORT = "the run ended before both sides had been compared"
-# In this order, until one fails. A crash is not among them: a wrong result in place of one is news.
-_JUDGED = (Kind.SHAPE, Kind.DTYPE, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS, Kind.STRIDE)
+# A failure is not news where one that stands before it hid it. Only right numbers are better than a crash.
+_HIDING = (
+    (Kind.SHAPE, Kind.DTYPE, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS, Kind.STRIDE),
+    (Kind.CRASH, Kind.ALIAS, Kind.STRIDE),
+)
 
 
 def fails_alike(failure: Failure, other: Outcome) -> bool:
@@ -43,7 +46,8 @@ def is_spared(failure: Failure, other: Outcome) -> bool:
     """Whether the other side was seen not to have this failure. It was not if its judging ended earlier."""
     if other.status is Status.INVALID:
         return failure.kind is Kind.ACCEPTS_INVALID
-    if other.failure and failure.kind in _JUDGED and other.failure.kind in _JUDGED[: _JUDGED.index(failure.kind)]:
+    hiding = {kind for order in _HIDING if failure.kind in order for kind in order[: order.index(failure.kind)]}
+    if other.failure and other.failure.kind in hiding:
         return False
     return other.status is not Status.INCONCLUSIVE and not fails_alike(failure, other)
 

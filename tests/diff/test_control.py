@@ -10,6 +10,7 @@ from oracles import Kind, Status
     [
         (Kind.VALUES, Kind.STRIDE, False),
         (Kind.SHAPE, Kind.VALUES, False),
+        (Kind.CRASH, Kind.STRIDE, False),
         (Kind.VALUES, Kind.VALUES, False),
         (Kind.STRIDE, Kind.VALUES, True),
         (Kind.VALUES, Kind.CRASH, True),
