@@ -12,21 +12,25 @@ from oracles.tape import Place, Unjudgeable
 # A rewrite may reorder a sum, so float16 values this close to the largest one might overflow on one side only.
 HALF_HEADROOM = 8.0
 # These make an attention mask, and bring it to the scores. All formulas agree on what they make of an infinity.
-_MASKING = frozenset({"scalar_tensor", "full", "full_like", "new_full", "fill", "_to_copy", "add", "where"})
+_MASKING = frozenset({"full_like", "new_full", "fill", "_to_copy", "add", "where"})
+_LOGARITHMS = frozenset({"log", "log2", "log10", "log1p"})  # no infinity of theirs is an overflow
 
 
 class Survey:
     """Takes the steps that cannot be replayed out of `program`, with all that depends on them.
 
     `unknown` has the reason for each storage that such a step makes. `risks` marks the elements that may overflow,
-    for at most `max_risks` results. It is `finite` if the only other values are a mask's negative infinities.
+    for at most `max_risks` results. It is `finite` if the only other values are a mask's negative infinities, or
+    depend on no floating-point input.
     """
 
     def __init__(self, program: Program, max_risks: int) -> None:
         self._program, self._max_risks = program, max_risks
         self.unknown: dict[int, str] = {}
         self.risks: dict[tuple[int, Place], Tensor] = {}
-        self.finite = all(_at_most_masked(data) for data in program.tape.initial.values())
+        tape = program.tape
+        self._fed = {storage for storage, data in tape.initial.items() if data.is_floating_point()}
+        self.finite = all(_at_most_masked(data) for data in tape.initial.values())
 
     def run(self) -> Replay:
         replay = Replay(self._program)
@@ -36,6 +40,8 @@ class Survey:
                 if obstacle := step.obstacle or next(inherited, None):
                     raise Unjudgeable(obstacle)
                 replay.run(index)
+                if any(place.storage in self._fed for place in step.operands):
+                    self._fed.update(place.storage for place in step.made)
                 for place in step.made if self._program.roundings[index].results else ():
                     self._check_range(index, place, replay)
             except Unjudgeable as reason:
@@ -53,12 +59,12 @@ class Survey:
         out_of_range = Unjudgeable(f"an intermediate value is at or past the range of {place.dtype}")
         largest = magnitude(value)
         if not math.isfinite(largest):
-            self.finite = self.finite and step.name in _MASKING and _at_most_masked(value)
+            self.finite &= place.storage not in self._fed or (step.name in _MASKING and _at_most_masked(value))
             largest = max(magnitude(piece.nan_to_num(0.0, 0.0, 0.0)) for piece in pieces(value))
             is_narrow = not self._program.widened or index in self._program.narrow
             given = [replay.view(p) for p in step.operands if p not in step.written]
             given += [torch.tensor(x) for x in (*step.args, *step.kwargs.values()) if type(x) is float]
-            if is_narrow and all(map(is_finite, given)):
+            if is_narrow and step.name not in _LOGARITHMS and all(map(is_finite, given)):
                 raise out_of_range
         limit = torch.finfo(place.dtype).max / (HALF_HEADROOM if place.dtype is torch.float16 else 1.0)
         if largest > limit:

@@ -23,7 +23,7 @@ class OpenElements:
         converts = op.namespace in ("aten", "prims") and name in ("_to_copy", "copy", "convert_element_type")
         if converts and isinstance(source := args[name == "copy"], Tensor):
             marks.append(_overflowing(source, result.dtype))
-        if all(mark is None for mark in marks):
+        if all(mark is None for mark in marks) or name.endswith("_like") or name.startswith("new_"):
             return None
         if name == "where" and len(operands) == 3:
             marks[1:] = (m if m is None else m & taken for m, taken in zip(marks[1:], (args[0], ~args[0]), strict=True))

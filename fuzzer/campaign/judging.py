@@ -52,6 +52,8 @@ def judge_given(runner: Runner, case: Case, to_shrink: bool, compiles: bool = Tr
         whole = _whole(runner, steady, compiles)
         if whole.outcome.status is not Status.INCONCLUSIVE or judged.result.outcome.status is not Status.PASSED:
             judged.result, judged.notes = whole, ["the code that is generated for dropout"] * (steady != case)
+        elif not judged.notes:
+            judged.notes = [f"its generated code: {whole.outcome.detail}"]
     return judged
 
 

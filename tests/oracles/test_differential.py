@@ -231,15 +231,16 @@ def test_fused_attention_may_round_its_weights(dtype):
     assert compare(attention, lambda *args: attention(*args) * 1.2, makers[0]).kind is Kind.VALUES
 
 
-def test_a_conversion_that_overflows_is_judged_only_once_where_has_dropped_it():
+def test_a_conversion_that_overflows_is_judged_only_once_where_has_dropped_it(any_effort):
     distances = torch.arange(8)
 
     def buckets(x, near=2, gain=1):
         far = ((distances + 0.5 * (distances > 0)).log() * 2).long() + 2
-        return x * torch.where(distances < near, distances, far.clamp(min=-9)) * gain
+        return x * torch.where(distances < near, distances, far.minimum(torch.full_like(far, 5))) * gain
 
-    make = maker((8,))
-    assert compare(buckets, lambda x: buckets(x, gain=1.01), make).kind is Kind.VALUES
+    make = maker((8,), grad=True)
+    assert compare(buckets, lambda x: buckets(x, gain=1.1), make).kind is Kind.VALUES
+    assert compare(buckets, lambda x: buckets(2 * x - x.detach()), make, gradients=True).kind is Kind.GRADIENT
     for kept in (lambda x: buckets(x, near=0), lambda x: buckets(x, near=0).sum()):
         verdict = compare(kept, lambda x, kept=kept: kept(x) * 1.01, make)
         assert verdict.status is Status.INCONCLUSIVE
