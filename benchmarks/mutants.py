@@ -6,7 +6,7 @@ A mutant is one mechanical edit of the installed torch, given to `diff` as a pat
 that cases on `--device` can reach, and then a place in the code that it runs. `--harmless` draws edits that change no
 behaviour instead, all of which have to be green. `--show` prints the patches and runs nothing.
 
-FILE is JSON, from the name of each mutant that cannot change a result here to the reason. Those are not run, nor counted.
+FILE is JSON, from the name of each mutant that can change no result here to the reason. Those are left out.
 """
 
 import argparse
