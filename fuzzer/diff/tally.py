@@ -8,7 +8,7 @@ from fuzzer.diff.control import hides_others
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.review import Firing
-from oracles import Status
+from oracles import Kind, Status
 
 
 def is_altered(head: Outcome, base: Outcome) -> bool:
@@ -18,7 +18,7 @@ def is_altered(head: Outcome, base: Outcome) -> bool:
 class Tally(Struct):
     """The jumps and `fired` are those of cases that could have shown a new fault: most old ones hide it.
 
-    `started_well` counts, by pass, the cases that it rewrites only after the change, and rightly.
+    `started_well` counts, by pass, the cases that it rewrites rightly, and that it left or crashed on before.
     """
 
     compared: int = 0
@@ -41,6 +41,10 @@ class Tally(Struct):
             self.fired |= {*head.fired, *base.fired}
         if {head.status, base.status} & {Status.INCONCLUSIVE} or head.lost or base.lost:
             return
+        if head.status is Status.PASSED:
+            before = () if base.failure and base.failure.kind is Kind.CRASH else base.fired
+            started = Counter({rewrite.name for rewrite in head.fired if rewrite not in before})
+            self.started_well = dict(started + Counter(self.started_well))
         # A pass that raises keeps those after it from running.
         if any(outcome.failure and outcome.failure.inside for outcome in (head, base)):
             return
@@ -49,6 +53,3 @@ class Tally(Struct):
             firing.both += rewrite in head.fired and rewrite in base.fired
             firing.started += rewrite not in base.fired
             firing.stopped += rewrite not in head.fired
-        if head.status is Status.PASSED:
-            started = Counter({rewrite.name for rewrite in head.fired if rewrite not in base.fired})
-            self.started_well = dict(started + Counter(self.started_well))
