@@ -7,7 +7,7 @@ from torch import Tensor
 
 from oracles.pieces import computable, pieces
 from oracles.replay import Program, Replay, is_finite, magnitude
-from oracles.tape import Place, Unjudgeable
+from oracles.tape import Place, Step, Unjudgeable
 
 # A rewrite may reorder a sum, so float16 values this close to the largest one might overflow on one side only.
 HALF_HEADROOM = 8.0
@@ -62,9 +62,7 @@ class Survey:
             self.finite &= place.storage not in self._fed or (step.name in _MASKING and _at_most_masked(value))
             largest = max(magnitude(piece.nan_to_num(0.0, 0.0, 0.0)) for piece in pieces(value))
             is_narrow = not self._program.widened or index in self._program.narrow
-            given = [replay.view(p) for p in step.operands if p not in step.written]
-            given += [torch.tensor(x) for x in (*step.args, *step.kwargs.values()) if type(x) is float]
-            if is_narrow and step.name not in _LOGARITHMS and all(map(is_finite, given)):
+            if is_narrow and step.name not in _LOGARITHMS and _was_given_finite_values(step, replay):
                 raise out_of_range
         limit = torch.finfo(place.dtype).max / (HALF_HEADROOM if place.dtype is torch.float16 else 1.0)
         if largest > limit:
@@ -73,6 +71,12 @@ class Survey:
             # A sum may overflow on the way to a small result.
             sums = self._program.roundings[index].operands and torch.Tag.pointwise not in step.op.tags
             self.risks[index, place] = value.isfinite() if sums else value.isfinite() & (value.abs() > limit)
+
+
+def _was_given_finite_values(step: Step, replay: Replay) -> bool:
+    tensors = [replay.view(place) for place in step.operands if place not in step.written]
+    numbers = [torch.tensor(x) for x in (*step.args, *step.kwargs.values()) if type(x) is float]
+    return all(map(is_finite, tensors + numbers))
 
 
 def _at_most_masked(tensor: Tensor) -> bool:

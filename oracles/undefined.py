@@ -18,9 +18,11 @@ class OpenElements:
 
     def follow(self, op: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> str | None:
         """After a call. Gives the reason if it has read open elements, and it is not known where they went."""
+        converts = op.namespace in ("aten", "prims") and name in ("_to_copy", "copy", "convert_element_type")
+        if not (converts or self.marks):
+            return None
         operands = [arg for arg in tree_leaves((args, kwargs)) if isinstance(arg, Tensor)]
         marks = [self._of(operand) for operand in operands]
-        converts = op.namespace in ("aten", "prims") and name in ("_to_copy", "copy", "convert_element_type")
         if converts and isinstance(source := args[name == "copy"], Tensor):
             marks.append(_overflowing(source, result.dtype))
         if all(mark is None for mark in marks) or name.endswith("_like") or name.startswith("new_"):

@@ -204,7 +204,7 @@ class Mixer:
 
     def _is_open(self, target: Target) -> bool:
         """Unless it is named, a pass without patterns is left to the recipes, and so is a fusion that has its own."""
-        aimed_at = target.switch.keys() & OPTION_GROUPS or "freezing" in target.switch or target.extra
+        aimed_at = _is_opt_in(target) or target.extra
         return target.name in self._named or (target.is_pattern and not (target.unreached or aimed_at))
 
     def _is_seed(self, entry: Entry) -> bool:
@@ -221,7 +221,7 @@ class Mixer:
         _, _, name, pattern = source.split(" ")
         if name in self._selection.custom:
             return bool(pattern)
-        is_optional = self._runner.catalog.targets[name].switch.keys() & {*OPTION_GROUPS, "freezing"}
+        is_optional = _is_opt_in(self._runner.catalog.targets[name])
         return bool(pattern and not is_optional) or name not in self._generator.aims
 
     def _weigh_sources(self) -> dict[str, float]:
@@ -242,6 +242,11 @@ class Mixer:
         if not any(shares.values()):
             raise InputError(f"--family {' and '.join(sorted(families))} has no case for these passes and devices")
         return {source: share for source, share in shares.items() if share}
+
+
+def _is_opt_in(target: Target) -> bool:
+    """Whether it runs only as a chosen fusion, or under freezing."""
+    return not target.switch.keys().isdisjoint((*OPTION_GROUPS, "freezing"))
 
 
 def _cost(case: Case) -> int:

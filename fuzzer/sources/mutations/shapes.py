@@ -85,8 +85,8 @@ def broadcast_operand(s: Subject) -> Case:
 @edit(4)
 def spread_operand(s: Subject) -> Case:
     """A small input varies along more dimensions of a larger tensor: a scale for each row or channel, not for all."""
-    shapes = {s.value(ref).layout.shape for ref in s.tensors()}
-    pairs = [(spec, full) for spec in s.case.inputs for full in sorted(shapes) if _broadcasts(spec.layout.shape, full)]
+    shapes = sorted({s.value(ref).layout.shape for ref in s.tensors()})
+    pairs = [(spec, full) for spec in s.case.inputs for full in shapes if _broadcasts(spec.layout.shape, full)]
     spec, full = s.pick(pairs)
     own = (1,) * (len(full) - len(spec.layout.shape)) + spec.layout.shape
     dim = s.pick([dim for dim, size in enumerate(own) if size < full[dim]])
