@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fuzzer.campaign import guidance
-from fuzzer.campaign.compile_sample import CompileSample, perhaps_autotuned
+from fuzzer.campaign.compile_sample import CompileSample, Waiting
 from fuzzer.campaign.intake import Intake
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
@@ -26,9 +26,11 @@ from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import CountBranches
 from fuzzer.model.routes import Level, Route, screening_route
 from fuzzer.model.summary import PassCounts, Summary, Visit, visit_of
+from fuzzer.model.vocabulary import is_gpu
 from fuzzer.runner.runner import Runner
 from fuzzer.scale import sampling
 from fuzzer.sources.generator import LARGE
+from fuzzer.sources.kernel_settings import for_compiling
 from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
@@ -77,7 +79,8 @@ class Campaign:
         self._guidance = self._restored_guidance(exclusive)
         self._position = 0
         self._sample = CompileSample(plan.is_limited)
-        self._schedule = Schedule(started, plan.seconds, lean=not plan.minimize)
+        on_gpu = any(map(is_gpu, selection.devices))
+        self._schedule = Schedule(started, plan.seconds, lean=not plan.minimize, on_gpu=on_gpu)
         self._lock = threading.RLock()
         self._stopped = threading.Event()
         self._errors: list[BaseException] = []
@@ -264,7 +267,7 @@ class Campaign:
         case, catalog = made.case, self._runner.catalog
         route, sought = screening_route(case, catalog), self.under_test | made.aims
         if search.level is Level.COMPILE:
-            case, route = perhaps_autotuned(case), Route.COMPILE
+            case, route = for_compiling(case, catalog.settings), Route.COMPILE
         outcome = self._probe(case, route)
         visit = visit_of(case, outcome, route, catalog, sought)
         visit = replace(visit, source=made.source, seconds=round(time.monotonic() - began, 3))
@@ -273,7 +276,7 @@ class Campaign:
             worthy = self._is_worthy(case, outcome, route) and made.source != LARGE
             self._guidance.learn(position, made.genome if worthy else None, guidance.features_of(outcome, sought))
             if search.level is None:
-                self._offer(number, case, visit, outcome)
+                self._offer(Waiting(number, case, made.aims, visit), outcome)
         self._hand_over(number, case, outcome, route)
 
     def _make(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
@@ -286,16 +289,16 @@ class Campaign:
     def _probe(self, case: Case, route: Route) -> Outcome:
         return self._runner.probe(case, route, screening=True, coverage=self._search.coverage)
 
-    def _offer(self, number: int, case: Case, visit: Visit, outcome: Outcome) -> None:
-        self._sample.offer(number, case, visit, {rewrite.name for rewrite in outcome.deferred} & self.under_test)
+    def _offer(self, offered: Waiting, outcome: Outcome) -> None:
+        self._sample.offer(offered, {rewrite.name for rewrite in outcome.deferred} & self.under_test)
 
     def _replay(self, entry: entries.Entry) -> None:
         self._intake.replay(entry)
 
-    def _compile(self, number: int, case: Case, earlier: Visit) -> None:
-        case = perhaps_autotuned(case)
+    def _compile(self, number: int, case: Case, aims: frozenset[str], earlier: Visit) -> None:
+        case = for_compiling(case, self._runner.catalog.settings)
         outcome = self._probe(case, Route.COMPILE)
-        visit = visit_of(case, outcome, Route.COMPILE, self._runner.catalog, self.under_test, earlier)
+        visit = visit_of(case, outcome, Route.COMPILE, self._runner.catalog, self.under_test | aims, earlier)
         self._record(number, case, outcome, Route.COMPILE, visit)
         self._hand_over(failure_key(number, visit), case, outcome, Route.COMPILE)
 

@@ -2,19 +2,28 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from fuzzer.model.case import Case
+from fuzzer.model.passes import KERNEL_PASSES
 from fuzzer.model.summary import Visit
 from fuzzer.model.traits import traits_of
 from fuzzer.model.vocabulary import is_gpu, runs_kernels
 from oracles import Status
 
-EVERY, DEFERRED_EVERY, AUTOTUNE_EVERY = 60, 3, 16
+EVERY, EVERY_ON_GPU, DEFERRED_EVERY = 60, 4, 3
 WAITING_PER_PATTERN = 8
-URGENT = "(urgent)"
-MAX_NODES, MAX_AUTOTUNED_NODES = 40, 10
+URGENT, KERNELS = "(urgent)", "(kernels)"
+MAX_NODES = 48
+
+
+class Waiting(NamedTuple):
+    """`aims` are the passes that it was made for, and `visit` is its first."""
+
+    number: int
+    case: Case
+    aims: frozenset[str]
+    visit: Visit
 
 
 class CompileSample:
@@ -25,7 +34,7 @@ class CompileSample:
 
     def __init__(self, limited: bool, every: int = EVERY) -> None:
         self._limited, self._every = limited, every
-        self._waiting: defaultdict[str, deque[tuple[int, Case, Visit]]] = defaultdict(
+        self._waiting: defaultdict[str, deque[Waiting]] = defaultdict(
             lambda: deque(maxlen=WAITING_PER_PATTERN if limited else None)
         )
         self._turns: Counter[str] = Counter()
@@ -33,33 +42,27 @@ class CompileSample:
     def __bool__(self) -> bool:
         return any(self._waiting.values())
 
-    def offer(self, number: int, case: Case, visit: Visit, deferred: Collection[str], urgent: bool = False) -> None:
+    def offer(self, offered: Waiting, deferred: Collection[str], urgent: bool = False) -> None:
         """`deferred` are the lowering patterns that matched. `urgent` cases share turns as a pattern of their own."""
+        number, case, aims, visit = offered
         if not runs_kernels(case.device) or len(case.nodes) > MAX_NODES:
             return
         if urgent:
             name, wanted = URGENT, True
+        elif aims & KERNEL_PASSES:
+            name, wanted = KERNELS, visit.status is Status.PASSED
         elif deferred:
             # A compilation is dear, so after a pattern's first turn it goes to cases with something unusual.
             name = min(deferred)
             is_due = not self._turns[name] or bool(traits_of(case))
             wanted = is_due if self._limited else number % DEFERRED_EVERY == 0
         else:
-            name, wanted = (
-                "",
-                visit.status is Status.PASSED and visit.newly_rewritten and (number - 7) % self._every == 0,
-            )
+            every = min(self._every, EVERY_ON_GPU) if is_gpu(case.device) else self._every
+            name, wanted = "", visit.status is Status.PASSED and visit.newly_rewritten and (number - 7) % every == 0
         if wanted:
-            self._waiting[name].append((number, case, visit))
+            self._waiting[name].append(offered)
 
-    def take(self) -> tuple[int, Case, Visit]:
+    def take(self) -> Waiting:
         name = min((name for name, queue in self._waiting.items() if queue), key=self._turns.__getitem__)
         self._turns[name] += 1
         return self._waiting[name].popleft()
-
-
-def perhaps_autotuned(case: Case) -> Case:
-    """A few GPU cases compile with Triton templates competing for their products."""
-    if not is_gpu(case.device) or case.seed % AUTOTUNE_EVERY or len(case.nodes) > MAX_AUTOTUNED_NODES:
-        return case
-    return replace(case, config={**case.config, "max_autotune_gemm": True, "max_autotune_gemm_backends": "ATEN,TRITON"})

@@ -20,6 +20,7 @@ class Work(StrEnum):
 
 # The most of the workers' time that each may have. The search has the rest.
 SHARES = {Work.TRIAGE: 0.55, Work.RECHECK: 0.03, Work.CORPUS: 0.05, Work.COMPILE: 0.1, Work.SCALE: 0.04}
+SHARES_ON_GPU = {Work.TRIAGE: 0.4, Work.COMPILE: 0.35}  # all else could have been done without one
 LEAN_TRIAGE_SHARE = 0.3
 # What one more task is taken to cost, which keeps dear ones from a run's first seconds.
 TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.RECHECK: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
@@ -35,10 +36,17 @@ OVERTIME_SECONDS = 30.0
 class Schedule:
     """Not thread-safe. A run without a time limit has no time to share out, and does whatever is ready."""
 
-    def __init__(self, started: float, seconds: float, lean: bool, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        started: float,
+        seconds: float,
+        lean: bool,
+        clock: Callable[[], float] = time.monotonic,
+        on_gpu: bool = False,
+    ) -> None:
         self._deadline, self._clock = started + seconds, clock
         self._closing = min(CLOSING_SECONDS, CLOSING_SHARE * seconds)
-        self.shares = SHARES | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
+        self.shares = SHARES | (SHARES_ON_GPU if on_gpu else {}) | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
         self._spent: defaultdict[Work, float] = defaultdict(float)
         self._lent: defaultdict[Work, float] = defaultdict(float)
         self._running: dict[int, tuple[Work, float]] = {}

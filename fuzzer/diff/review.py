@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fuzzer.campaign.campaign import Campaign
-from fuzzer.campaign.compile_sample import CompileSample
+from fuzzer.campaign.compile_sample import CompileSample, Waiting
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
 from fuzzer.campaign.schedule import Work
@@ -28,7 +28,7 @@ from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.review import Review
 from fuzzer.model.routes import Route, least_route, screening_route
-from fuzzer.model.summary import Summary, Visit
+from fuzzer.model.summary import Summary
 from fuzzer.runner.runner import Runner
 from fuzzer.scale.families import FAMILIES
 from fuzzer.scale.survey import motifs_for
@@ -145,12 +145,13 @@ class Reviewer(Campaign):
             return theirs
         return probed(other, failed.variant or case, route)
 
-    def _offer(self, number: int, case: Case, visit: Visit, outcome: Outcome) -> None:
+    def _offer(self, offered: Waiting, outcome: Outcome) -> None:
         """Where only passes have changed, equal graphs give equal code."""
         deferred = {rewrite.name for rewrite in outcome.deferred} & self.under_test
         altered = outcome.branches >= {ALTERED, RIGHT_NUMBERS}
         if self._brief.needs_compiling or deferred or altered:
-            self._sample.offer(number, case, replace(visit, newly_rewritten=True), deferred, urgent=altered)
+            counted = offered._replace(visit=replace(offered.visit, newly_rewritten=True))
+            self._sample.offer(counted, deferred, urgent=altered)
 
     def _replay(self, entry: Entry) -> None:
         self._causes.note_claim(entry)

@@ -15,6 +15,10 @@ from fuzzer.model.thresholds import thresholds_of
 from fuzzer.model.vocabulary import FAKE_CUDA, OPTION_GROUPS
 
 ADDMM_ACTIVATION = "addmm_activation"
+# What Inductor does after lowering. These change no FX graph, and so have no events.
+VERTICAL_FUSION, HORIZONTAL_FUSION = "vertical_fusion", "horizontal_fusion"
+TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE = "kernel_template", "template_epilogue", "template_prologue"
+KERNEL_PASSES = frozenset({VERTICAL_FUSION, HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE})
 
 
 class Stage(StrEnum):

@@ -22,6 +22,13 @@ from fuzzer.model.operators import CUSTOM, INFIX, PREFIX, is_statement, spelling
 from fuzzer.model.vocabulary import FLOATS, NON_FINITE, real_device
 
 INDENT = "    "
+GUARD_BYTE = 255  # a run of these is NaN in every float dtype
+GUARDING = (
+    "def guarded(x):  # a copy of x with 4 KiB on either side, which nothing may read or write",
+    f"    whole = torch.full((x.nbytes + 8192,), {GUARD_BYTE}, dtype=torch.uint8, device=x.device)",
+    "    guards.extend((whole[:4096], whole[-4096:]))",
+    "    return x.new_empty(0).set_(whole.untyped_storage()[4096:-4096], 0, x.shape).copy_(x)",
+)
 _PREFIXES = {"aten": "torch.ops.", "prims": "torch.ops.", CUSTOM: "torch."}
 
 
@@ -140,13 +147,15 @@ def function_source(case: Case, device: str | None = None) -> str:
     return f"\n{INDENT}".join([header, *body, f"return {speller.items(case.outputs)}"])
 
 
-def input_expressions(inputs: Sequence[Input], names: Mapping[str, str], device: str) -> list[str]:
-    """An expression for each input. Captured data is spelled `captured(position)`, which the caller defines."""
+def input_expressions(
+    inputs: Sequence[Input], names: Mapping[str, str], device: str, guarded: bool = False
+) -> list[str]:
+    """An expression for each input. The caller defines `captured(position)` and, if `guarded`, what GUARDING has."""
     sizes, trained = storage_sizes(inputs), any(spec.requires_grad for spec in inputs)
     expressions = []
     for position, spec in enumerate(inputs):
         if spec.base is None:
-            text = _tensor(spec, position, sizes[spec.name], "cpu" if spec.on_cpu else device)
+            text = _tensor(spec, position, sizes[spec.name], "cpu" if spec.on_cpu else device, guarded)
         else:
             layout = spec.layout
             base = names[spec.base] + ".detach()" * trained
@@ -159,11 +168,12 @@ def input_expressions(inputs: Sequence[Input], names: Mapping[str, str], device:
     return expressions
 
 
-def _tensor(spec: Input, position: int, size: int, device: str) -> str:
+def _tensor(spec: Input, position: int, size: int, device: str, guarded: bool) -> str:
     layout, data = spec.layout, spec.data
     stored, view = _view_of(layout, size)
     if data.fill is Fill.CAPTURED:
         text = f"captured({position})" + ("" if device == "cpu" else f".to({device!r})")
+        text = f"guarded({text})" if guarded else text
         return f"{text}.as_strided({layout.shape}, {layout.steps}, {layout.offset})"
     text = _filled(spec, stored, device)
     if data.poison and 0 not in layout.shape:
@@ -173,6 +183,7 @@ def _tensor(spec: Input, position: int, size: int, device: str) -> str:
         else:
             first = f"torch.arange({size}{where}){f'.view{stored}' if len(stored) > 1 else ''} == {layout.offset}"
             text = f"{operand(text)}.masked_fill({first}, {constant(data.poison)})"
+    text = f"guarded({text})" if guarded else text
     return operand(text) + view if view else text
 
 

@@ -25,10 +25,11 @@ CONSTANTS = (*NON_FINITE, *TORCH_CONSTANTS, "...", "device")
 SCOPES = ("no_grad", "enable_grad", "autocast:off", *(f"autocast:{dtype}" for dtype in HALVES))
 FAKE_CUDA = "fake-cuda"
 OPTION_GROUPS = ("pre_grad_fusion_options", "post_grad_fusion_options")
+TEMPLATE_CONFIGS = "test_configs.max_mm_configs"  # how many block sizes of a template compete
 
 # Settings that write files, start programs or reach the network. A case file must be safe to open.
 _UNSAFE_CONFIG = re.compile(
-    r"^(trace|aot_inductor|aot_inductor_mode|rocm|cuda|cutlass|halide|test_configs)\.|"
+    r"^(trace|aot_inductor|aot_inductor_mode|rocm|cuda|cutlass|halide)\.|^test_configs\.(?!max_mm_configs$)|"
     r"debug|dump|(^|[._])(dir|path|file|log|save|store|cxx|profile|profiler)($|_)|"
     r"cache|remote|compile_threads|worker|subproc|custom"
 )

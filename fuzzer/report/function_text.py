@@ -26,9 +26,9 @@ class FunctionText:
     single: bool
 
 
-def function_text(case: Case, device: str, folded: bool) -> FunctionText:
+def function_text(case: Case, device: str, folded: bool, guarded: bool = False) -> FunctionText:
     """Unless `folded`, the text has the case's own order of calls and of inputs, and so its very data."""
-    return _Printer(case, device, folded).text()
+    return _Printer(case, device, folded, guarded).text()
 
 
 class _Sibling(NamedTuple):
@@ -44,12 +44,13 @@ class _Sibling(NamedTuple):
 class _Printer(Speller):
     """A nested node is spelled where it is used, so that a list sees its items as nodes."""
 
-    def __init__(self, case: Case, device: str, folded: bool) -> None:
+    def __init__(self, case: Case, device: str, folded: bool, guarded: bool) -> None:
         super().__init__(self._spell_ref, device)
         self._case, self._folded = case, folded
         self._uses = Counter(ref.name for ref in (*case.outputs, *(r for node in case.nodes for r in node.refs())))
         self._names = _input_names(case)
-        self._expressions = dict(zip(self._names, input_expressions(case.inputs, self._names, device), strict=True))
+        expressions = input_expressions(case.inputs, self._names, device, guarded)
+        self._expressions = dict(zip(self._names, expressions, strict=True))
         # Inputs that others refer to, or that differ between calls, keep their own names.
         self._groups_inputs = not case.later_calls and not any(spec.base or spec.dynamic_dims for spec in case.inputs)
         self._nested: dict[str, Node] = {}

@@ -9,7 +9,7 @@ from fuzzer.model.operators import draws_alike, is_custom, mutates
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.model.passes import CustomPass, PassForm, Stage
 from fuzzer.model.requests import COMPILE_SECONDS
-from fuzzer.model.source import INDENT, scope_text
+from fuzzer.model.source import GUARD_BYTE, GUARDING, INDENT, scope_text
 from fuzzer.model.vocabulary import torch_device
 from fuzzer.report.function_text import function_text
 from fuzzer.report.pass_files import copy_home, copy_path
@@ -28,12 +28,16 @@ def repro_script(case: Case, failure: Failure, title: str, passes: Sequence[Pass
 def core_blocks(case: Case, failure: Failure, passes: Sequence[PassForm], folded: bool) -> list[list[str]]:
     """The paragraphs that raise while the fault is there. They take the case's config from `options`."""
     device = torch_device(case.device)
-    texts = [function_text(_as_first_call(case, call), device, folded) for call in range(len(case.later_calls) + 1)]
+    firsts = (_as_first_call(case, call) for call in range(len(case.later_calls) + 1))
+    texts = [function_text(first, device, folded, failure.guarded) for first in firsts]
     inputs, expression = _inputs(case, failure, [text.arguments for text in texts])
     calls, checks = comparison(case, failure, texts[0], expression)
     main = [*_compiled(case, failure), *_in_context(case, device, calls, checks)]
     if failure.kind is Kind.TIMEOUT:
         main.insert(0, f"faulthandler.dump_traceback_later({COMPILE_SECONDS:.0f}, exit=True)")
+    if failure.guarded:
+        inputs = ["guards = []", *GUARDING, "", *inputs]
+        main.append(f"assert all((guard == {GUARD_BYTE}).all() for guard in guards), 'a write outside an input'")
     return [_captured(case), texts[0].lines, pass_lines(passes, failure.graph_check), [*inputs, *main]]
 
 

@@ -85,7 +85,7 @@ def read_catalog() -> Catalog:
 
 def _found_targets() -> Iterator[Target]:
     """Everything that the hooks can name."""
-    from fuzzer.torch_internals import registry, switches
+    from fuzzer.torch_internals import kernel_hooks, registry, switches
     from fuzzer.torch_internals.code_lines import definition_of
 
     def target(name: str, early: bool, function: Any, guard: Any = None, **fields: Any) -> Target:
@@ -105,6 +105,7 @@ def _found_targets() -> Iterator[Target]:
         yield target(name, known.pre_grad, known.function, switch=switch, general=True, always_on=known.required)
     for name, fusion in registry.fusions().items():
         yield target(name, False, fusion.fuse)
+    yield from kernel_hooks.targets()
     grouped = defaultdict(list)
     for rewrite, entry, matcher in found.entries():
         grouped[rewrite.name].append((rewrite.pattern, entry, matcher))

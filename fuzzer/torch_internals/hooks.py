@@ -16,7 +16,7 @@ from torch._inductor.fx_passes import group_batch_fusion
 from torch.fx import Graph, GraphModule, Node
 
 from fuzzer.model.events import Rewrite
-from fuzzer.torch_internals import registrations, registry
+from fuzzer.torch_internals import kernel_hooks, registrations, registry
 from fuzzer.torch_internals.journal import Change
 from fuzzer.torch_internals.recording import Recording
 from fuzzer.torch_internals.snapshots import whole_state
@@ -52,6 +52,7 @@ def _listening(to_patterns: bool = False) -> Recording | None:
 @functools.cache
 def _install() -> None:
     registrations.keep_examples()
+    kernel_hooks.install(_listening)
     apply = pattern_matcher.PatternMatcherPass.apply
 
     def apply_hooked(matcher: Any, graph: Any) -> Any:

@@ -39,11 +39,13 @@ def function_of(case: Case) -> Callable[..., Any]:
     return _defined(text)
 
 
-def input_maker(case: Case, call: int = 0) -> Callable[[], list[torch.Tensor]]:
-    """A function that gives fresh, equal inputs each time."""
+def input_maker(
+    case: Case, call: int = 0, guards: list[torch.Tensor] | None = None
+) -> Callable[[], list[torch.Tensor]]:
+    """A function that gives fresh, equal inputs each time. Given a list for `guards`, it puts two around each."""
     specs, names, device = case.inputs_of_call(call), source.plain_names(case), real_device(case.device)
     variables = [names[spec.name] for spec in specs]
-    expressions = source.input_expressions(specs, names, device)
+    expressions = source.input_expressions(specs, names, device, guards is not None)
     lines = [f"{variable} = {text}" for variable, text in zip(variables, expressions, strict=True)]
 
     def captured(position: int) -> torch.Tensor:
@@ -52,7 +54,8 @@ def input_maker(case: Case, call: int = 0) -> Callable[[], list[torch.Tensor]]:
             return torch.from_file(str(file), shared=False, size=len(data) // dtype.itemsize, dtype=dtype)
         return torch.frombuffer(bytearray(data), dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)
 
-    build = _defined("\n    ".join(["def f():", *lines, f"return [{', '.join(variables)}]"]), captured=captured)
+    text = "\n    ".join(["def f():", *lines, f"return [{', '.join(variables)}]"])
+    build = _defined("\n".join([*source.GUARDING * (guards is not None), text]), captured=captured, guards=guards)
 
     def make() -> list[torch.Tensor]:
         torch.default_generator.manual_seed(case.seed)

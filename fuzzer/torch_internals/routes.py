@@ -33,7 +33,7 @@ from fuzzer.model.passes import Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA, OPTION_GROUPS
-from fuzzer.torch_internals import custom, fake_cuda, hooks
+from fuzzer.torch_internals import custom, fake_cuda, hooks, kernel_hooks
 from fuzzer.torch_internals.fx_graph import build_module
 from fuzzer.torch_internals.program import WHOLE_GRAPH
 from fuzzer.torch_internals.recording import Recording
@@ -52,6 +52,7 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
     pretending = case.device == FAKE_CUDA
     extra = [custom_pass for custom_pass in probe.custom if custom_pass.name in case.extra_passes]
     settings = {**_NO_CACHES, **_usable_config(case), **custom.hook_settings(extra, recording, pretending)}
+    settings |= kernel_hooks.settings_for(recording)
     with contextlib.ExitStack() as stack:
         stack.enter_context(config.patch(settings))
         stack.enter_context(functorch_config.patch(enable_autograd_cache=False))

@@ -99,18 +99,22 @@ def telling_traits(failing: Failing) -> tuple[str, ...]:
 
 
 def _function(failing: Failing, event: Event | None) -> str:
-    return event.function if event and event.function else failing.culprit.name if failing.culprit else "no_pass"
+    culprit = failing.graph_pass
+    if event and event.function and (culprit or event.aspect):
+        return event.function
+    return culprit.name if culprit else "no_pass"
 
 
 def _wrong_result(
     failing: Failing, event: Event | None, both_scales: bool = False, alias: Failing | None = None
 ) -> Cause:
-    culprit, function, needs = failing.culprit, _function(failing, event), telling_traits(failing)
+    culprit, function, needs = failing.graph_pass, _function(failing, event), telling_traits(failing)
     aspect = (event and event.aspect) or Aspect.of((alias or failing).failure.kind)
     named = () if culprit else _operators_at_fault((alias or failing).case)
     if aspect is Aspect.STRIDE and STRIDED in needs and _CONVERTING.intersection(needs):
         named = ()  # the strides are lost in converting the operand, whichever operator follows
-    subject = f"`{function}`" if culprit else f"With every pass off, {' with '.join(named) or 'the program'}"
+    passes = f"`{failing.culprit.name}`" if failing.culprit else "every pass off"
+    subject = f"`{function}`" if culprit else f"With {passes}, {' with '.join(named) or 'the program'}"
     if aspect is Aspect.ALIAS:
         forgot = f"{subject} hands on a view where eager makes a tensor of its own."
         return Cause(cause_id(function, aspect, *named), event, forgot, needs if alias else (), named)
@@ -139,7 +143,7 @@ def _wrong_result(
 
 def _stopped_inside(failing: Failing, event: Event | None) -> Cause | None:
     """Where the culprit or torch itself does not come to a good end, the place says more than the case."""
-    failure, culprit, function = failing.failure, failing.culprit, _function(failing, event)
+    failure, culprit, function = failing.failure, failing.graph_pass, _function(failing, event)
     if failure.kind is Kind.RECURSION and failure.signature:
         return Cause(cause_id(failure.signature, failure.kind), event, f"`{failure.signature}` overflows the stack.")
     if event and event.aspect is Aspect.RAISES:
@@ -181,9 +185,9 @@ def _operators_at_fault(case: Case) -> tuple[str, ...]:
 
 def _own_event(failing: Failing) -> Event | None:
     event = failing.failure.event
-    if failing.culprit is None:
+    if failing.graph_pass is None:
         return failing.failure.raised_in
-    return event if event and event.rewrite.name == failing.culprit.name else None
+    return event if event and event.rewrite.name == failing.graph_pass.name else None
 
 
 def _watched(runner: Runner, failing: Failing) -> Event | None:
@@ -191,7 +195,8 @@ def _watched(runner: Runner, failing: Failing) -> Event | None:
     culprit = failing.culprit
     if culprit is None:
         return None
-    seen = None if failing.outcome.lost else failing.probe(runner, watch=culprit, validates=False).watched
+    is_visible = failing.graph_pass and not failing.outcome.lost
+    seen = failing.probe(runner, watch=culprit, validates=False).watched if is_visible else None
     target = runner.catalog.targets.get(culprit.name)
     return seen or Event(Rewrite(culprit.name), target.source if target else None)
 

@@ -7,6 +7,7 @@ from typing import Any
 from fuzzer.model.case import Case
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Failure, Origin, Outcome
+from fuzzer.model.passes import KERNEL_PASSES
 from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
 from oracles import Kind, Status
@@ -51,6 +52,11 @@ class Failing:
     def failure(self) -> Failure:
         assert self.outcome.failure
         return self.outcome.failure
+
+    @property
+    def graph_pass(self) -> Rewrite | None:
+        """The culprit, if it rewrites graphs. Any fault of generated code may need a fusion of kernels to show."""
+        return None if self.culprit is None or self.culprit.name in KERNEL_PASSES else self.culprit
 
     def probe(self, runner: Runner, case: Case | None = None, route: Route | None = None, **options: Any) -> Outcome:
         """The same experiment, but for what is given."""

@@ -8,6 +8,7 @@ from msgspec import Struct
 from fuzzer.model import operators, traits
 from fuzzer.model.events import Aspect, Rewrite
 from fuzzer.model.findings import Identity
+from fuzzer.model.passes import KERNEL_PASSES
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.causes import Cause, telling_traits
 from fuzzer.triage.faults import Failing, Fault, fault_of, is_due_to
@@ -81,7 +82,9 @@ def _has_all_that_it_needs(failing: Failing, identity: Identity) -> bool:
     name, outcome = identity.pass_name, failing.outcome
     if name and not (outcome.lost or failing.failure.inside) and all(fired.name != name for fired in outcome.fired):
         return False
-    present = touched(failing, name) if name else map(operators.name_of, failing.case.nodes)
+    present = (
+        touched(failing, name) if name and name not in KERNEL_PASSES else map(operators.name_of, failing.case.nodes)
+    )
     return set(identity.operators) <= set(present) and all(traits.has(failing.case, t) for t in identity.traits)
 
 

@@ -113,8 +113,8 @@ def identify(failing: Failing) -> Identity:
     if culprit and failure.event and failure.event.lapse:
         return Identity(failure.kind, culprit.name, "", failure.event.lapse.name.lower())
     found = traits.traits_of(case)
-    if culprit is None:
-        return Identity(failure.kind, None, "", failure.signature, found, telling_operators(case))
+    if culprit is None or failing.graph_pass is None:
+        return Identity(failure.kind, culprit and culprit.name, "", failure.signature, found, telling_operators(case))
     return Identity(
         failure.kind, culprit.name, culprit.pattern, "", found, () if found else touched(failing, culprit.name)
     )

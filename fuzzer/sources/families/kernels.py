@@ -1,0 +1,60 @@
+"""Strands of any operators that share their values, for what exists only in lowering, scheduling and kernels."""
+
+import math
+from types import ModuleType
+
+from fuzzer.model.passes import HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, VERTICAL_FUSION
+from fuzzer.model.vocabulary import FLOATS
+from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
+from fuzzer.sources.recipes import sketch
+from fuzzer.sources.steps import indexing, layers, pointwise, reductions, views  # noqa: F401  # they register steps
+from fuzzer.sources.steps.strand import INTEGERS, STEPS, End, Strand
+
+# Around the widths of vectors and blocks, and long enough for a reduction to loop or to be split.
+_SIZES = {4: 4, 2: 3, 3: 4, 8: 4, 5: 3, 1: 1.5, 6: 2, 7: 2, 16: 3, 17: 2, 9: 1, 12: 1, 32: 1.5, 33: 1, 64: 1, 67: 0.7}
+_LONG = (130, 256, 1025, 2048, 4100, 8200)
+
+
+def _shape(b: Builder, known: list[End]) -> Shape:
+    if known and b.form.chance(0.65):
+        return b.detail.pick(known).shape
+    shape = [b.detail.weighted(_SIZES) for _ in range(b.form.weighted({2: 5, 3: 3, 4: 3, 1: 1}))]
+    if b.odd(0.12):
+        shape[b.detail.integer(0, len(shape) - 1)] = b.detail.pick(_LONG)
+    while math.prod(shape) > MAX_ELEMENTS * (1 if max(shape) in _LONG else 0.25):
+        dim = max(range(len(shape)), key=lambda dim: shape[dim] * (shape[dim] not in _LONG))
+        shape[dim] = (shape[dim] + 1) // 2
+    return tuple(shape)
+
+
+def _extend(s: Strand, count: int, only: ModuleType | None = None) -> None:
+    steps = [step for step in STEPS if only is None or step.write.__module__ == only.__name__]
+    for _ in range(count):
+        s.b.form.weighted({step: step.weight for step in steps if step.suits(s)}).write(s)
+        if s.b.form.chance(0.08):
+            s.b.give(s.x)
+
+
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=0.5)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=2.0, needs_gpu=True)
+def strands(b: Builder) -> None:
+    known: list[End] = []
+    exact = set(b.setting.dtypes) == set(FLOATS)
+    for _ in range(b.form.integer(2, 4)):
+        dtype = b.detail.pick((*INTEGERS, "bool")) if b.form.chance(0.22) and exact else b.dtype
+        s = Strand(b, known, _shape(b, known), dtype)
+        _extend(s, b.form.integer(2, 6))
+        b.give(s.x)
+
+
+@sketch("kernels", TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, TEMPLATE, weight=1.5, trains=False, needs_gpu=True)
+def fused_product(b: Builder) -> None:
+    rows = [b.detail.weighted(_SIZES) + 1 for _ in range(b.form.integer(1, 2))]
+    s = Strand(b, [], (*rows, b.detail.pick((16, 32, 24, 17, 64, 5, 130))), b.dtype)
+    _extend(s, b.form.integer(b.aim == TEMPLATE_PROLOGUE, 2), pointwise)
+    if s.dtype != b.dtype:
+        s.cast(b.dtype)
+    layers.linear(s)
+    _extend(s, b.form.integer(b.aim == TEMPLATE_EPILOGUE, 2), pointwise)
+    _extend(s, b.form.integer(0, 2))
+    b.give(s.x)

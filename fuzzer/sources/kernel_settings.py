@@ -1,0 +1,72 @@
+"""The settings with which a case is taken to the compile level. They are a part of it, so they shrink with it."""
+
+from collections.abc import Collection
+from random import Random
+from typing import Any
+
+from msgspec.structs import replace
+
+from fuzzer.model.case import Case
+from fuzzer.model.operators import may_draw, name_of
+from fuzzer.model.traits import dtypes_of
+from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, is_gpu
+
+VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED = 0.15, 0.35, 0.12, 0.06
+_ANYWHERE: tuple[dict[str, Any], ...] = (
+    {"aggressive_fusion": True},
+    {"max_fusion_size": 2},
+    {"score_fusion_memory_threshold": 0},
+    {"loop_ordering_after_fusion": False},
+    {"realize_reads_threshold": 1, "realize_opcount_threshold": 2},
+    {"unroll_reductions_threshold": 1},
+    {"unroll_reductions_threshold": 32},
+    {"force_pointwise_cat": True},
+    {"inplace_buffers": False},
+    {"reorder_for_peak_memory": False},
+)
+_ON_CPU: tuple[dict[str, Any], ...] = ({"cpp.enable_tiling_heuristics": False}, {"cpp.enable_loop_tail_vec": False})
+_ON_GPU: tuple[dict[str, Any], ...] = (
+    {"combo_kernels": True},
+    {"split_reductions": False},
+    {"triton.persistent_reductions": False},
+    {"triton.cooperative_reductions": True},
+    {"triton.prefer_nd_tiling": True, "triton.max_tiles": 3},
+    {"triton.prefer_nd_tiling": True, "triton.tile_reductions": True},
+    {"triton.use_block_ptr": True},
+    {"triton.coalesce_tiling_analysis": False},
+    {"emulate_precision_casts": True},
+)
+# Choosing among kernels by timing them takes most of a compilation, holds up the GPU, and makes verdicts vary.
+_UNTIMED = {"triton.autotune_pointwise": False, "dynamic_scale_rblock": False, "benchmark_epilogue_fusion": False}
+
+
+def for_compiling(case: Case, known: Collection[str]) -> Case:
+    """Its seed decides. `known` are the settings that this torch has, and the case's own come first."""
+    choice, gpu = Random(case.seed), is_gpu(case.device)
+    added: dict[str, Any] = {}
+    if choice.random() < (VARIED_ON_GPU if gpu else VARIED_ON_CPU):
+        for settings in choice.sample(_ANYWHERE + (_ON_GPU if gpu else _ON_CPU), choice.randint(1, 2)):
+            added |= settings
+    if gpu:
+        added |= _UNTIMED | {"shape_padding": False} | _templates(case, choice)
+        if case.config.get("force_shape_pad"):
+            del added["shape_padding"]
+        if choice.random() < GRAPHED and not (case.later_calls or any(map(may_draw, case.nodes))):
+            case, added = _called_thrice(case), added | {"triton.cudagraphs": True}
+    return replace(case, config={key: value for key, value in added.items() if key in known} | case.config)
+
+
+def _templates(case: Case, choice: Random) -> dict[str, Any]:
+    """With no rival, a template is sure to be used. There is none for float64 or for empty products."""
+    multiplies = any(name_of(node).endswith(("mm", "matmul", "linear")) for node in case.nodes)
+    if not (case.config.get("max_autotune_gemm") or (multiplies and choice.random() < TEMPLATED)):
+        return {}
+    fits = dtypes_of(case) & set(FLOATS) <= set(FLOATS[:3]) and all(0 not in spec.layout.shape for spec in case.inputs)
+    return {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON" if fits else "ATEN", TEMPLATE_CONFIGS: 1}
+
+
+def _called_thrice(case: Case) -> Case:
+    """The first call warms up, the second records, and the third replays. Its offsets give it other data."""
+    movable = (spec for spec in case.inputs if not (spec.parameter or spec.base or spec.data.captured))
+    moved = {spec.name: replace(spec.layout, offset=spec.layout.offset + 16) for spec in movable}
+    return replace(case, later_calls=({}, moved))
