@@ -21,7 +21,7 @@ def main() -> None:
     options, others = parser.parse_known_args()
 
     def trial(mode: str, seed: int) -> dict:
-        return campaign("passes", 1, options.seconds, seed, *MODES[mode], *others)
+        return campaign("passes", 1, options.seconds, seed, "--no-corpus", *MODES[mode], *others)
 
     trials = [(mode, seed) for seed, mode in itertools.product(range(options.seeds), MODES)]
     print("| Search | Seed | CPU seconds | Cases | Rewritten | Findings |\n|---|---|---|---|---|---|")

@@ -1,61 +1,93 @@
-"""Rewritten cases per CPU second of a campaign, beside a plain torch.compile loop over the same cases.
+"""Rewritten cases per CPU second of a campaign, beside that of an earlier commit on the same families.
 
-python benchmarks/throughput.py [--device cuda] [--workers 1 4 16]
+python benchmarks/throughput.py [--against COMMIT_OR_FOLDER] [--levels passes default] [--device cuda]
 """
 
 import argparse
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from collections import defaultdict
 from pathlib import Path
 
-from fuzzer.campaign.harness import executor_for
-from fuzzer.model.routes import Route
-from fuzzer.runner.runner import Runner
-from fuzzer.sources.generator import Generator, Selection
+ROOT = Path(__file__).parents[1]
+FIRST_RELEASE = "90b608e"
+ITS_FAMILIES = ("addmm", "pointwise", "linear3d", "misaligned", "fanout", "siblings", "split_cat", "matmul", "frozen")
+# Runs the command line of either side, and writes down when each case was judged, how, and how large it was.
+_WATCHED = """
+import json, sys, time
+began = time.monotonic()
+from fuzzer.campaign.campaign import Campaign
+from fuzzer.cli.main import main
+record, log = Campaign._record, open(sys.argv.pop(1), "w", buffering=1)
+def watched(self, number, case, outcome, route, last):
+    result = record(self, number, case, outcome, route, last)
+    row = time.monotonic() - began, route.name.lower(), len(case.nodes), (result or last).newly_rewritten
+    log.write(json.dumps(row) + "\\n")
+    return result
+Campaign._record = watched
+main()
+"""
 
 
-def campaign(level: str, workers: int, seconds: int, seed: int, *options: str) -> dict:
-    with tempfile.TemporaryDirectory() as out:
-        command = f"-m fuzzer run --level {level} --no-corpus --no-minimize --exit-zero --seed {seed}".split()
-        limits = ["--workers", str(workers), "--time", str(seconds), "--out", out]
-        subprocess.run([sys.executable, *command, *limits, *options], check=True, stdout=subprocess.DEVNULL)
-        return json.loads(Path(out, "summary.json").read_text())
+def campaign(level: str, workers: int, seconds: int, seed: int, *options: str, root: Path = ROOT) -> dict:
+    """Its summary, with a row for each judging under `visits`. At one level, it does not minimize."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, out = Path(folder, "visits"), Path(folder, "run")
+        narrowed = [] if level == "default" else ["--level", level, "--no-minimize"]
+        limits = f"run --exit-zero --seed {seed} --workers {workers} --time {seconds}".split()
+        command = [sys.executable, "-c", _WATCHED, str(log), *limits, "--out", str(out), *narrowed, *options]
+        paths = os.pathsep.join([str(root), *filter(None, [os.environ.get("PYTHONPATH")])])
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd=root, env=os.environ | {"PYTHONPATH": paths})
+        visits = [json.loads(line) for line in log.read_text().splitlines()]
+        return json.loads((out / "summary.json").read_text()) | {"visits": visits}
 
 
-def plain_compile(device: str, count: int) -> float:
-    """Rewritten cases per second of one warm process. It is never idle, so its clock time is its CPU time."""
-    with executor_for(1, [device]) as executor:
-        runner = Runner.open(executor)
-        generator = Generator(runner.catalog, Selection((device,), generates_code=False))
-        runner.probe(generator.case(1, 0)[0], Route.COMPILE)
-        start = time.monotonic()
-        outcomes = [runner.probe(generator.case(0, number)[0], Route.COMPILE) for number in range(count)]
-        rewritten = sum(any(r.name in generator.under_test for r in outcome.fired) for outcome in outcomes)
-        return rewritten / (time.monotonic() - start)
+def checked_out(against: str, folder: Path) -> Path:
+    if Path(against).is_dir():
+        return Path(against).absolute()
+    archive = subprocess.run(["git", "archive", against], cwd=ROOT, check=True, capture_output=True).stdout
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    return folder
+
+
+def report(name: str, summary: dict) -> float:
+    sizes, spent = defaultdict(list), summary["cpu_seconds"]
+    for _, route, nodes, rewritten in summary["visits"]:
+        sizes[route] += [nodes] * rewritten
+    rate = summary["cases"]["rewritten"] / spent
+    print(
+        f"  {name}: {rate:.2f} rewritten and {summary['cases']['run'] / spent:.2f} in all per CPU second, "
+        f"the first after {summary['visits'][0][0]:.1f} s"
+    )
+    for route, counts in sorted(sizes.items()):
+        if counts:
+            print(f"    {route}: {len(counts) / spent:.2f}, with a mean of {statistics.mean(counts):.1f} nodes")
+    return rate
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--level", default="passes")
-    parser.add_argument("--workers", type=int, nargs="+", default=[2])
-    parser.add_argument("--seconds", type=int, default=120)
-    parser.add_argument("--baseline-cases", type=int, default=30)
+    parser.add_argument("--against", default=FIRST_RELEASE)
+    parser.add_argument("--levels", nargs="+", default=["passes", "default"], choices=["passes", "default", "compile"])
+    parser.add_argument("--device", help="by default, whichever a campaign chooses")
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--seconds", type=int, default=180)
+    parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    baseline = plain_compile(options.device, options.baseline_cases)
-    print(f"plain torch.compile: {baseline:.2f} rewritten cases per CPU second")
-    first = None
-    for workers in options.workers:
-        summary = campaign(options.level, workers, options.seconds, 0, "--device", options.device)
-        rewritten = summary["cases"]["rewritten"]
-        rate, first = rewritten / summary["cpu_seconds"], first or rewritten
-        print(
-            f"{workers} workers: {rewritten} rewritten ({rewritten / first:.1f} times the first row), "
-            f"{rate:.2f} per CPU second ({rate / baseline:.0f} times plain torch.compile)"
-        )
+    asked = [f"--family={family}" for family in ITS_FAMILIES] + [f"--device={options.device}"] * bool(options.device)
+    with tempfile.TemporaryDirectory() as folder:
+        sides = {options.against: checked_out(options.against, Path(folder)), "this tree": ROOT}
+        for level in options.levels:
+            print(f"{level}:")
+            before, now = (
+                report(name, campaign(level, options.workers, options.seconds, options.seed, *asked, root=root))
+                for name, root in sides.items()
+            )
+            print(f"  ratio: {now / before:.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ GROSS_SHARE = 0.02
 KINK_SHARE = 0.02
 # An error of so many bounds, in this share of the elements, needs no more replays.
 GLARING_BOUNDS, GLARING_SHARE = 100.0, 0.1
+GLARING_REPLAYS = {False: 2, True: 8}  # before that is believed; a small program has few elements to go by
 # torch.testing's relative and absolute tolerances. Other dtypes must be equal.
 DEFAULTS = {
     torch.float16: (1e-3, 1e-5), torch.bfloat16: (1.6e-2, 1e-5),
@@ -129,7 +130,9 @@ class Comparison:
 
     def _is_glaring(self) -> bool:
         envelope, position = self._envelope, self._position
-        if envelope.effort is THOROUGH or envelope.has_kink(position) or envelope.may_overflow(position):
+        if envelope.replays < GLARING_REPLAYS[envelope.effort is THOROUGH] or envelope.has_kink(position):
+            return False
+        if envelope.may_overflow(position):
             return False
         return self._share(self._outside(GLARING_BOUNDS) & self._wrong()) > GLARING_SHARE
 

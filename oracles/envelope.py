@@ -82,7 +82,7 @@ class Envelope:
         self._jumps = dict(self.spread)
         self._noise, self._kinks = Noise(), Kinks(self._program)
         self._at_risk = self._program.downstream({index for index, _ in self._survey.risks})
-        self._jittered = self._crossed = 0
+        self.replays = self._crossed = 0
         self._untried = [(risk, *how) for risk in self._survey.risks for how in _OVERFLOWS]
 
     def has_kink(self, position: int) -> bool:
@@ -113,11 +113,11 @@ class Envelope:
         return torch.maximum(SPREAD_FACTOR * spread, JUMP_FACTOR * self._jumps[position]) + 2 * last_places
 
     def _jitter_until(self, count: int) -> None:
-        while self._jittered < count:
+        while self.replays < count:
             # Two replays stand other values in for infinities, which marks every element that depends on one.
-            stand_in = None if self.finite else {0: math.nan, 1: 1.0}.get(self._jittered)
+            stand_in = None if self.finite else {0: math.nan, 1: 1.0}.get(self.replays)
             self._widen(self.spread, self._run(Replay(self._program, self._noise, stand_in)))
-            self._jittered += 1
+            self.replays += 1
 
     def _cross_until(self, count: int) -> None:
         with _plain_mode():

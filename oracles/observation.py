@@ -38,7 +38,7 @@ def observe(function: Function, args: Sequence[Any], gradients: bool) -> Observa
     wanted = [tensor for tensor in inputs if tensor.requires_grad] if gradients else []
     with torch.set_grad_enabled(gradients):
         results = tree_leaves(function(*args))
-    outputs = [torch.as_tensor(leaf) for leaf in results if isinstance(leaf, Tensor | bool | int | float)]
+    outputs = [torch.as_tensor(leaf).to_dense() for leaf in results if isinstance(leaf, Tensor | bool | int | float)]
     found = _gradients(outputs, wanted) if wanted else []
     if any(tensor.is_cuda for tensor in inputs):
         torch.cuda.synchronize()  # a kernel's fault must surface in the call that caused it
@@ -52,7 +52,7 @@ def _gradients(outputs: list[Tensor], wanted: list[Tensor]) -> list[Tensor]:
         return [torch.zeros_like(tensor) for tensor in wanted]
     weights = [_weights(i, y) for i, y in roots]
     found = torch.autograd.grad([y for _, y in roots], wanted, weights, allow_unused=True)
-    return [torch.zeros_like(tensor) if grad is None else grad for tensor, grad in zip(wanted, found, strict=True)]
+    return [torch.zeros_like(tensor) if g is None else g.to_dense() for tensor, g in zip(wanted, found, strict=True)]
 
 
 def _weights(start: int, output: Tensor) -> Tensor:

@@ -191,13 +191,13 @@ def _jitter(tensor: Tensor, noise: Noise, relative: float, floor: Tensor | float
     """In place, and once for each element of a broadcast tensor. An infinity stays what it is."""
     stored = tuple(slice(None if stride else 1) for stride in tensor.stride())
     floors = pieces(floor.expand(tensor.shape)[stored]) if isinstance(floor, Tensor) else None
-    for piece in pieces(tensor[stored]):
+    for piece in pieces(tensor if all(tensor.stride()) else tensor[stored]):
         drawn = noise.like(piece)
         if floor is None and piece.dtype is drawn.dtype:
             piece.mul_(drawn.mul(relative).add_(1))
         else:
             size = piece.abs().to(drawn.dtype).nan_to_num_(0.0, 0.0).mul_(relative)
-            piece.add_(size.add_(next(floors) if floors else floor or 0.0).mul_(drawn))
+            piece.addcmul_(size.add_(next(floors) if floors else floor or 0.0), drawn)
 
 
 def _as_recorded(recorded: Any, value: Any) -> Any:

@@ -172,6 +172,15 @@ def is_statement(node: Node) -> bool:
     return node.op == "operator.setitem" and len(node.args) == 3 and not node.kwargs
 
 
+def stand_in(name: str, operand: Ref) -> Node:
+    """The plainest call, for a place where a fault needs some computation but no particular one."""
+    return Node(name, "operator.mul", (operand, 2))
+
+
+def is_stand_in(node: Node) -> bool:
+    return bool(node.args) and isinstance(node.args[0], Ref) and node == stand_in(node.name, node.args[0])
+
+
 def mutates(node: Node) -> bool:
     return bool(written_by(node))
 

@@ -1,6 +1,7 @@
 """Makes a campaign's cases: chooses a source for each, and has the mutator edit what that gives."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ from fuzzer.model.vocabulary import FLOATS, OPTION_GROUPS
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import CORPUS, EXAMPLES, LARGE, PATTERNS, RECIPES, Generator, Genome, Selection
 from fuzzer.sources.mutator import ENLARGE, Mutator
+from fuzzer.sources.thinning import Thinning
 from oracles import Kind
 
 # One case in so many is wide or deep. It is more while no pass under test has fired, since size may be what it takes.
@@ -63,6 +65,7 @@ class Mixer:
         self._runner, self._selection = runner, selection
         self._named = (*selection.passes, *selection.custom)
         self.thrifty = False
+        self._thinning = Thinning(runner.catalog, () if self._named else corpus)
         self._survey = functools.cache(self._read_survey)
         self._generator = Generator(runner.catalog, selection, [n for name in self._named for n in self._numbers(name)])
         self._mutator = Mutator(runner, selection.dtypes)
@@ -94,7 +97,9 @@ class Mixer:
         made = (parent and self._relative(seed, index, parent, choice)) or self._fresh(seed, index, choice)
         if self.thrifty and self._is_dear(made.case) and choice.randrange(THRIFT) > 1:
             return min(made, self._fresh(seed, -(index + 1) * DRAWS, choice), key=lambda each: _cost(each.case))
-        return made
+        if self.thrifty:  # a review looks for what a change does to known faults too
+            return made
+        return dataclasses.replace(made, case=self._thinning.applied(made.case, made.aims, choice))
 
     def _is_dear(self, case: Case) -> bool:
         return _cost(case) > DEAR_COST and screening_route(case, self._runner.catalog) is not Route.PRE_GRAD

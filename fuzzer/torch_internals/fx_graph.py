@@ -58,7 +58,14 @@ def build_module(case: Case, examples: Sequence[torch.Tensor] | None) -> fx.Grap
         made[Ref(node.name)].meta["stack_trace"] = f"v{position} = ..."  # as Dynamo quotes the case's source
         for index in sorted(pieces[node.name]):
             define(Ref(node.name, index), graph.call_function(operator.getitem, (made[Ref(node.name)], index)))
-    graph.output(tuple(made[ref] for ref in case.outputs))
+    outputs = []
+    for ref in case.outputs:  # a graph returns tensors, and no groups of them
+        group = made[ref].meta.get("example_value")
+        parts = [Ref(ref.name, i) for i in range(len(group))] if isinstance(group, list | tuple) else [ref]
+        for part in (part for part in parts if part not in made):
+            define(part, graph.call_function(operator.getitem, (made[ref], part.index)))
+        outputs += parts
+    graph.output(tuple(made[ref] for ref in outputs))
     module: fx.GraphModule = _LazyGraphModule(torch.nn.Module(), graph)
     return module
 

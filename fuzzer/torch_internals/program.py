@@ -66,6 +66,13 @@ def input_maker(
     return make
 
 
+def aligned(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy with the same strides, at the start of a storage."""
+    start = int(tensor.storage_offset())
+    flat = tensor.detach().as_strided((max(layout_of(tensor).extent - start, 0),), (1,), start).clone()
+    return flat.as_strided(tensor.shape, tensor.stride()).requires_grad_(tensor.requires_grad)
+
+
 def under_autocast(case: Case, function: Callable[..., Any]) -> Callable[..., Any]:
     """Autocast covers the forward call only, as torch's manual asks."""
     if case.autocast is None:

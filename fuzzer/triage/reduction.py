@@ -101,6 +101,8 @@ def shrink(
         reducer.reduce(problem, reducer.ESSENTIAL[:3])
         with contextlib.suppress(Stopped):
             best = by_cheapest_route(runner, best)
+    if failing.graph_pass is None:  # its operators are all that tells such a fault from another
+        passes = (*passes, structure.use_stand_ins)
     case, ended = reducer.reduce(problem, passes)
     return replace(best, case=case), ended
 
@@ -130,5 +132,6 @@ def telling_operators(case: Case) -> tuple[str, ...]:
     updates = any(map(operators.mutates, case.nodes))
     if updates and any(spec.base for spec in case.inputs):
         return ()  # so is which operator reads an input that was changed through another
-    telling = [node for node in case.nodes if not (updates and (operators.mutates(node) or operators.is_view(node)))]
-    return tuple(sorted(set(map(operators.name_of, telling or case.nodes))))[:6]
+    own = [node for node in case.nodes if not operators.is_stand_in(node)] or case.nodes
+    telling = [node for node in own if not (updates and (operators.mutates(node) or operators.is_view(node)))]
+    return tuple(sorted(set(map(operators.name_of, telling or own))))[:6]

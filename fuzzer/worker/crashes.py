@@ -16,7 +16,7 @@ _NO_GPU = re.compile(
 )
 _NOT_YET = re.compile(
     r"\b(do(es)?( not|n't) (yet|currently) (handle|support)|not (yet|currently) (supported|implemented))"
-    r"|No choices to select"
+    r"|No choices to select|this is banned"
 )
 TRACEBACK_FRAMES, TRACEBACK_CHARACTERS = 8, 6000
 _LOWERING_FILES = ("_inductor/graph.py", "_inductor/lowering.py", "_inductor/scheduler.py", "_inductor/ir.py")

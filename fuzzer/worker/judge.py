@@ -8,8 +8,6 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from msgspec.structs import replace
-
 from fuzzer.model.case import Case
 from fuzzer.model.operators import draws_alike
 from fuzzer.model.outcomes import TOO_COSTLY, Failure, Origin, Outcome
@@ -195,13 +193,12 @@ def _judge_eager(case: Case, eager: Function, verdict: Verdict, oracle_time: Ora
 def _runs_aligned(case: Case, eager: Function) -> bool:
     if any(spec.base for spec in case.inputs):
         return False  # eager rightly refuses some writes to inputs that overlap
-    inputs = tuple(replace(spec, layout=replace(spec.layout, offset=0)) for spec in case.inputs)
-    return _runs(replace(case, inputs=inputs), eager)
+    return _runs(case, eager, program.aligned)  # with other data, it might run for that reason
 
 
-def _runs(case: Case, eager: Function) -> bool:
+def _runs(case: Case, eager: Function, prepared: Function = lambda tensor: tensor) -> bool:
     try:
-        observe(eager, program.input_maker(case)(), case.training)
+        observe(eager, list(map(prepared, program.input_maker(case)())), case.training)
     except Exception:
         return False
     return True

@@ -27,12 +27,17 @@ def _shape(b: Builder, known: list[End]) -> Shape:
     return tuple(shape)
 
 
+def _give(s: Strand) -> None:
+    """Most decompositions choose their own strides for some operands. That is no fault of a kernel."""
+    s.b.give(s.x.contiguous())
+
+
 def _extend(s: Strand, count: int, only: ModuleType | None = None) -> None:
     steps = [step for step in STEPS if only is None or step.write.__module__ == only.__name__]
     for _ in range(count):
         s.b.form.weighted({step: step.weight for step in steps if step.suits(s)}).write(s)
         if s.b.form.chance(0.08):
-            s.b.give(s.x)
+            _give(s)
 
 
 @sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=0.5)
@@ -44,7 +49,7 @@ def strands(b: Builder) -> None:
         dtype = b.detail.pick((*INTEGERS, "bool")) if b.form.chance(0.22) and exact else b.dtype
         s = Strand(b, known, _shape(b, known), dtype)
         _extend(s, b.form.integer(2, 6))
-        b.give(s.x)
+        _give(s)
 
 
 @sketch("kernels", TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, TEMPLATE, weight=1.5, trains=False, needs_gpu=True)
@@ -57,4 +62,4 @@ def fused_product(b: Builder) -> None:
     layers.linear(s)
     _extend(s, b.form.integer(b.aim == TEMPLATE_EPILOGUE, 2), pointwise)
     _extend(s, b.form.integer(0, 2))
-    b.give(s.x)
+    _give(s)

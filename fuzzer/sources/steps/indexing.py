@@ -72,7 +72,7 @@ def partial_update(s: Strand) -> None:
     dim, target = s.dim(), _own(s)
     span, length = s.span(dim)
     if s.chance(0.3):
-        s.b.give(target * 2)  # a reader that has to come first
+        s.b.give((target * 2).contiguous())  # a reader that has to come first
     place, shape = s.at(dim, span), s.sized(dim, length)
     if s.chance(0.3):
         place, shape = s.at(dim, s.upto(s.shape[dim] - 1, -s.shape[dim])), s.reduced([dim])

@@ -12,7 +12,7 @@ import msgspec
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Data, Fill
-from fuzzer.model.operators import mutates
+from fuzzer.model.operators import is_stand_in, mutates
 from fuzzer.model.outcomes import Values
 from fuzzer.model.traits import dtypes_of
 
@@ -57,6 +57,7 @@ def complexity(case: Case) -> tuple[Any, ...]:
     encoded = msgspec.json.encode(case)
     return (
         len(case.nodes),
+        -sum(map(is_stand_in, case.nodes)),
         len(dtypes),
         sum(spec.dtype != "float32" for spec in case.inputs),
         dtypes != {"float32"},

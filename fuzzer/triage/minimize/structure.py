@@ -1,13 +1,15 @@
 """Reduction passes that remove outputs, nodes and members of lists."""
 
 import functools
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from fuzzer.model import edits
-from fuzzer.model.case import Arg, Case, Data, ListOf, Node, Ref, TupleOf
-from fuzzer.model.operators import mutates
+from fuzzer.model.case import Arg, Case, Data, Fill, Input, Layout, ListOf, Node, Ref, TupleOf
+from fuzzer.model.operators import is_stand_in, mutates, stand_in
 from fuzzer.model.outcomes import Values
+from fuzzer.model.vocabulary import FLOATS
 from fuzzer.triage.minimize.problem import Problem
 
 
@@ -60,6 +62,25 @@ def bypassed(case: Case, values: Values, names: set[str]) -> Case:
     nodes = tuple(node for node in case.nodes if Ref(node.name) not in replacements)
     case = edits.substituted(replace(case, nodes=nodes), replacements)
     return replace(case, outputs=tuple(dict.fromkeys(case.outputs)))
+
+
+def use_stand_ins(problem: Problem) -> None:
+    """Leaves only the operators that matter. Others just keep a tensor from being an input or an output."""
+
+    def candidates() -> Iterator[Case]:
+        case = problem.case
+        for node in case.nodes if len(case.nodes) > 1 else ():
+            value = problem.values.get((node.name, None))
+            if value is None or is_stand_in(node) or mutates(node):
+                continue
+            data = Data() if value.dtype in FLOATS else Data(Fill.INDEX, 2.0)
+            layout = Layout(value.layout.shape)
+            fresh = Input(f"{node.name}:own", layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
+            for operand in (Ref(fresh.name), *dict.fromkeys(node.refs())):
+                nodes = tuple(stand_in(node.name, operand) if other is node else other for other in case.nodes)
+                yield replace(case, inputs=(*case.inputs, fresh), nodes=nodes)
+
+    problem.exhaust(candidates)
 
 
 def drop_list_members(problem: Problem) -> None:
