@@ -86,7 +86,7 @@ class Investigator:
             effort = dataclasses.replace(effort, seconds=deadline - time.monotonic())
             least, minimal = self._shrunk(least, effort, reducer.ALL)
             cause = cause_of(self.runner, least)
-        if cause.is_guess and self.policy.merges and self.known.has_relatives(identify(least).pass_name):
+        if cause.is_guess and self.policy.merges and self.known.neighbours(identify(least).pass_name, least.case):
             raise Stopped  # it stays untriaged, since nothing yet tells it from a known cause
         with self.lock:
             opening = self._opening[cause.id]
@@ -103,7 +103,8 @@ class Investigator:
         failure, torch = failing.failure, self.runner.catalog.torch
         named = failure.event.rewrite if failure.event else failure.inside
         suspects = {named.name} if named else {None, *(rewrite.name for rewrite in failing.outcome.fired)}
-        for entry in self.known.entries.values():
+        near = {entry.id: entry for name in suspects for entry in self.known.neighbours(name, failing.case)}
+        for entry in (entry for entry in self.known.entries.values() if entry.id in near):
             alike = entry.identity.pass_name in suspects and (named or entry.identity.kind is failure.kind)
             affordable = failing.route is Route.COMPILE or not entry.needs_compiling
             if alike and affordable and not entry.growth and entry.explains(torch):
@@ -127,7 +128,7 @@ class Investigator:
                     evidence.confirmed = (self.policy.confirms and entry.is_confirmed(catalog.torch)) or None
                 else:
                     confirmation.confirm(self.runner, failing, evidence, self.policy.confirms)
-                    if self.known.entry_of(cause.id, entry.identity.pass_name):
+                    if self.known.entry_of(cause.id, entry.identity.pass_name, entry.case):
                         cause = dataclasses.replace(cause, id=cause_id(cause.id, entry.id))
                 status = Novelty.KNOWN if explained else Novelty.NEW
                 self._add(self._filer.file(entry.identity, failing, cause, evidence, status, True, entry.id))
@@ -165,7 +166,7 @@ class Investigator:
 
     def _entry_of(self, least: Failing, cause: Cause) -> Entry | None:
         try:
-            return self.known.entry_of(cause.id, least.culprit.name if least.culprit else None)
+            return self.known.entry_of(cause.id, least.culprit.name if least.culprit else None, least.case)
         except Stopped:
             return next((entry for entry in self.known.entries.values() if entry.cause == cause.id), None)
 

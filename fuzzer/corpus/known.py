@@ -5,7 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 
 from fuzzer.corpus.replay import Result, Trial, replay
+from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
+from fuzzer.model.operators import name_of
+from fuzzer.model.passes import KERNEL_PASSES
 from fuzzer.model.routes import Level
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.known import entry_explaining
@@ -34,21 +37,25 @@ class KnownCauses:
         trial = self.trial(entry)
         return entry.cause if trial.result is Result.CANNOT_TELL else trial.cause.id if trial.cause else None
 
-    def entry_of(self, cause: str, pass_name: str | None) -> Entry | None:
+    def entry_of(self, cause: str, pass_name: str | None, case: Case | None = None) -> Entry | None:
         """The entry that makes a cause known. A release may have renamed its function, so neighbours are tried too."""
-        file = self._file(pass_name)
-        related = [
-            entry
-            for entry in self.entries.values()
-            if not entry.growth and (entry.cause == cause or self._file(entry.identity.pass_name) == file)
-        ]
+        neighbours = {entry.id for entry in self.neighbours(pass_name, case)}
+        related = [e for e in self.entries.values() if not e.growth and (e.cause == cause or e.id in neighbours)]
         related.sort(key=lambda entry: entry.identity.pass_name != pass_name)
         return entry_explaining(cause, related, self._runner.catalog.torch, self.shown_by)
 
-    def has_relatives(self, pass_name: str | None) -> bool:
-        """Whether a cause in this pass could be known."""
-        return any(self._file(entry.identity.pass_name) == self._file(pass_name) for entry in self.entries.values())
+    def neighbours(self, pass_name: str | None, case: Case | None) -> list[Entry]:
+        """The entries whose pass is in the same file. Where no graph pass is at fault, those that share an operator."""
+        file, present = self._file(pass_name), set(map(name_of, case.nodes if case else ()))
+        return [
+            entry
+            for entry in self.entries.values()
+            if self._file(entry.identity.pass_name) == file
+            and (file or not (case and entry.identity.operators) or present.intersection(entry.identity.operators))
+        ]
 
     def _file(self, pass_name: str | None) -> str | None:
+        if pass_name in KERNEL_PASSES:
+            return None
         target = self._runner.catalog.targets.get(pass_name or "")
         return target.source.file if target and target.source else pass_name
