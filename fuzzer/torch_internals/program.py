@@ -5,6 +5,7 @@ import ctypes
 import linecache
 import math
 import operator
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import torch
 from msgspec.structs import replace
 
 from fuzzer.model import mapped, source
-from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides
+from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, storage_sizes
+from fuzzer.model.operators import name_of
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
 from fuzzer.torch_internals import operator_table
@@ -21,6 +23,8 @@ from fuzzer.torch_internals.fakes import as_traced
 from oracles.observation import observe
 
 _FILE = "<fusefuzz case>"
+_INDEXING = re.compile("index|gather|scatter|embedding|etitem|take|cross_entropy|nll_loss")
+MAX_REHEARSED_ELEMENTS = 1 << 18
 # A case is one graph. Without these settings, Dynamo would break it at `item()` and at sizes that depend on data.
 WHOLE_GRAPH = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
 
@@ -96,6 +100,21 @@ def precision_of(case: Case) -> Iterator[None]:
         torch.backends.cuda.matmul.allow_tf32 = before
 
 
+def would_trip_a_gpu(case: Case) -> bool:
+    """Whether the CPU finds an index out of range. On a GPU that ends in an assertion, which costs the worker."""
+    if not is_gpu(case.device) or not any(_INDEXING.search(name_of(node)) for node in case.nodes):
+        return False
+    if sum(storage_sizes(case.inputs).values()) > MAX_REHEARSED_ELEMENTS:
+        return False
+    on_cpu = replace(case, device="cpu")
+    try:
+        for call in range(len(case.later_calls) + 1):
+            observe(function_of(on_cpu), input_maker(on_cpu, call)(), gradients=False)
+    except Exception as error:
+        return bool(re.search("out of (bounds|range)", str(error)))
+    return False
+
+
 def describe_values(
     case: Case, or_as_traced: bool = False, thorough: bool = False, captures: Collection[Ref] = ()
 ) -> Values:
@@ -105,6 +124,8 @@ def describe_values(
     Those in `captures` come with their very data, from their first element on.
     """
     everything = replace(case, outputs=tuple(Ref(item.name) for item in case.definitions()))
+    if would_trip_a_gpu(case):
+        return {}
     try:
         with torch.set_grad_enabled(case.training):
             function, inputs = under_autocast(case, function_of(everything)), input_maker(case)
@@ -116,6 +137,8 @@ def describe_values(
                 results = as_traced(function, inputs())
         for call in range(not case.training, len(case.later_calls) + 1) if thorough else ():
             observe(under_autocast(case, function_of(case)), input_maker(case, call)(), case.training)
+        if is_gpu(case.device):
+            torch.cuda.synchronize()  # a kernel refuses its operands only later
     except Exception:
         return {}
     values = {}

@@ -32,6 +32,8 @@ VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the ev
 def judge(probe: Probe) -> Outcome:
     case, began = probe.case, time.process_time()
     eager = program.function_of(case)
+    if program.would_trip_a_gpu(case):
+        return Outcome(Status.INVALID, detail="an index is out of range")
     if probe.valid_only and not _runs(case, program.under_autocast(case, eager)):
         return Outcome(Status.INVALID)
     journal, seen = Journal(), Counter[str]()
