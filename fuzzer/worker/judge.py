@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fuzzer.model.case import Case
-from fuzzer.model.operators import draws_alike
-from fuzzer.model.outcomes import TOO_COSTLY, Failure, Origin, Outcome
+from fuzzer.model.outcomes import Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import is_gpu, runs_kernels
@@ -18,12 +17,11 @@ from fuzzer.torch_internals import branches, program, routes, signs
 from fuzzer.torch_internals.explanation import region_of
 from fuzzer.torch_internals.journal import Journal
 from fuzzer.torch_internals.recording import Recording
-from fuzzer.worker import activity, crashes, datasets, explaining, guard_bytes
+from fuzzer.worker import activity, calls, crashes, datasets, explaining
 from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict
-from oracles.differential import compare_metered, compare_with_float64, describe
+from oracles.differential import compare_with_float64, describe
 from oracles.observation import observe
-from oracles.verdict import PASSED
 
 Function = Callable[..., Any]
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
@@ -46,14 +44,11 @@ def judge(probe: Probe) -> Outcome:
         signs.gathered(seen) if probe.signs else contextlib.nullcontext(),
     ):
         eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
-        if probe.route is Route.COMPILE and guard_bytes.fit(case):
-            verdict, call, guarded = _compare_guarded(probe, eager, compiled, oracle_time)
-        else:
-            (verdict, call), guarded = _compare_calls(case, eager, compiled, oracle_time), False
+        verdict, call, guarded = calls.compare_probe(probe, eager, compiled, oracle_time)
         variant = None
         if verdict.status is Status.PASSED and probe.screening and recording.fired:
             for other in datasets.variants(case):
-                if (found := _compare_calls(other, eager, compiled, oracle_time)[0]).failed:
+                if (found := calls.compare(other, eager, compiled, oracle_time)[0]).failed:
                     verdict, variant = found, other
                     break
         failure = _failure_of(verdict, probe, recording, guarded)
@@ -82,44 +77,6 @@ def judge(probe: Probe) -> Outcome:
         digest=journal.digest() if probe.tracing else "",
         signs=dict(seen),
     )
-
-
-def _compare_guarded(
-    probe: Probe, eager: Function, compiled: Function, oracle_time: OracleTime
-) -> tuple[Verdict, int, bool]:
-    """`_compare_calls` between guard bytes, and whether it takes them to show the failure."""
-    case, guards = probe.case, list[Any]()
-    verdict, call = _compare_calls(case, eager, compiled, oracle_time, guards)
-    if verdict.kind in (Kind.VALUES, Kind.MUTATION, Kind.GRADIENT):
-        is_plain = probe.only is None and not probe.without  # no other is reported
-        if is_plain and not _compare_calls(case, eager, compiled, oracle_time)[0].failed:
-            return dataclasses.replace(verdict, detail=f"between guard bytes, {verdict.detail}"), call, True
-    elif verdict.status in (Status.PASSED, Status.INCONCLUSIVE) and not guard_bytes.are_intact(guards):
-        guards.clear()
-        observe(eager, program.input_maker(case, 0, guards)(), case.training)
-        if guard_bytes.are_intact(guards):
-            return Verdict(Status.FAILED, Kind.MUTATION, "it writes outside the storage of an input"), 0, True
-        verdict = Verdict(Status.INCONCLUSIVE, detail="eager writes outside the storage of an input")
-    return verdict, call, False
-
-
-def _compare_calls(
-    case: Case, eager: Function, compiled: Function, oracle_time: OracleTime, guards: list[Any] | None = None
-) -> tuple[Verdict, int]:
-    """The verdict on all calls, and the number of the one that failed."""
-    result = PASSED
-    for call in range(len(case.later_calls) + 1):
-        if oracle_time.is_used_up:
-            return Verdict(Status.INCONCLUSIVE, detail=TOO_COSTLY), 0
-        inputs = program.input_maker(case, call, guards)
-        verdict = compare_metered(eager, compiled, inputs, case.training, oracle_time.spending(), draws_alike(case))
-        if verdict.failed:
-            return dataclasses.replace(verdict, detail=f"in call {call + 1}, " * bool(call) + verdict.detail), call
-        if verdict.status is Status.INVALID:
-            return result if call else verdict, 0
-        if verdict.status is Status.INCONCLUSIVE:
-            result = verdict
-    return result, 0
 
 
 def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str | None:

@@ -9,9 +9,9 @@ from fuzzer.campaign.schedule import SHARES, Schedule, Work
 
 
 class Run:
-    def __init__(self, seconds, lean=False):
+    def __init__(self, seconds, lean=False, on_gpu=False):
         self.now = 0.0
-        self.schedule = Schedule(0.0, seconds, lean, clock=lambda: self.now)
+        self.schedule = Schedule(0.0, seconds, lean, clock=lambda: self.now, on_gpu=on_gpu)
 
     def work(self, ready, cost=0.1, red=True, until=math.inf):
         """What was done, with when each task began."""
@@ -34,6 +34,13 @@ def test_endless_work_of_every_kind_gets_its_share_and_the_search_the_rest():
     for work, share in SHARES.items():
         assert share - 0.01 < run.share(work) <= share
     assert run.share(Work.SEARCH) >= 1 - sum(SHARES.values())
+
+
+def test_on_a_gpu_more_than_a_quarter_goes_to_generated_code():
+    run = Run(3600, on_gpu=True)
+    run.work(set(Work))
+    assert run.share(Work.COMPILE) > 0.25
+    assert run.share(Work.SEARCH) > 0.1
 
 
 def test_a_run_that_does_not_minimize_gives_triage_less():
