@@ -125,6 +125,8 @@ class Replay:
                 _jitter(self.view(step.results[0]), self._noise, 0.0, shift)
             if rounding.per_row:
                 return _row_size(step, args, results[0]).mul_(rounding.per_row)
+            if rounding.shifts:
+                return rounding.shifts * magnitude(args[0].nan_to_num(0.0, 0.0, 0.0))
             if rounding.gated:
                 return _gated_size(args, step.made[0]).mul_(rounding.absolute)
         return rounding.absolute

@@ -46,6 +46,7 @@ class Rounding:
     centres: float = 0.0  # the relative error of a mean that a normalization subtracts
     drift: float = 0.0  # a relative error of the result that does not average out over its terms
     per_row: float = 0.0  # the same, times the largest size in each row of a softmax's first operand
+    shifts: float = 0.0  # the same, times the largest size in the first operand
 
 
 @functools.cache
@@ -81,7 +82,7 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
     name = (
         {"convert_element_type": "_to_copy"}.get(name, name) if step.op.namespace in ("aten", "prims") else f"{name}*"
     )
-    if name in _EXACT:
+    if name in _EXACT and not step.kwargs.get("decimals"):
         narrows = any(unit(place.dtype) < coarsest and place.dtype is not torch.bool for place in operands)
         return Rounding(results=narrows)
     if name in _SELECTING and results:
@@ -109,6 +110,10 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
         total += narrowest * (name == "_safe_softmax")
         # Fused attention keeps the logarithm of that sum for backward, and it rounds as the largest score does.
         return Rounding(error, True, absolute, strict=False, drift=total, per_row=inner)
+    if name.startswith(("upsample_", "grid_sampler")) and "nearest" not in name and operands and results:
+        # The place between two samples rounds as a coordinate does, and the slope there may be any.
+        extent = max((*operands[0].shape[2:], *results[0].shape[2:], 1))
+        return Rounding(error, True, strict=False, shifts=inner * extent)
     if name == "_softmax_backward_data":  # fused attention subtracts a product that it has rounded in another way
         return Rounding(error, True, strict=False, per_row=2 * max(coarsest, narrowest))
     return Rounding(error, True, absolute, name in _GATED, name in _STRICT, 2 * inner * (name in _CENTRING))
@@ -131,6 +136,6 @@ def _terms(name: str, operands: list[Place], results: list[Place]) -> int:
         return max(math.prod(place.shape[1:]) for place in operands)
     if name.endswith("*"):  # a user's operator may sum over any dimension
         return max((1, *(size for place in operands for size in place.shape)))
-    if "norm" in name or "softmax" in name or "attention" in name:
+    if "norm" in name or "softmax" in name or "attention" in name or "cum" in name:
         return max((*operands[0].shape, 1))
     return max(math.prod(operands[0].shape) // max(math.prod(results[0].shape), 1), 1)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from oracles.pieces import computable, pieces
 from oracles.replay import Program, Replay, is_finite, magnitude
+from oracles.rounding import underflow
 from oracles.tape import Place, Step, Unjudgeable
 
 # A rewrite may reorder a sum, so float16 values this close to the largest one might overflow on one side only.
@@ -39,6 +40,7 @@ class Survey:
             try:
                 if obstacle := step.obstacle or next(inherited, None):
                     raise Unjudgeable(obstacle)
+                _check_divisor(step, replay)
                 replay.run(index)
                 if any(place.storage in self._fed for place in step.operands):
                     self._fed.update(place.storage for place in step.made)
@@ -71,6 +73,14 @@ class Survey:
             # A sum may overflow on the way to a small result.
             sums = self._program.roundings[index].operands and torch.Tag.pointwise not in step.op.tags
             self.risks[index, place] = value.isfinite() if sums else value.isfinite() & (value.abs() > limit)
+
+
+def _check_divisor(step: Step, replay: Replay) -> None:
+    """An epsilon of 1e-12 is 0 in float16, so eager divides by zero where the reference does not."""
+    if step.name == "div" and isinstance(place := step.args[1], Place) and place.dtype is torch.float16:
+        for piece in pieces(replay.view(place)):
+            if ((piece != 0) & (piece.abs() < underflow(place.dtype))).any():
+                raise Unjudgeable(f"a divisor is too small for {place.dtype}")
 
 
 def _was_given_finite_values(step: Step, replay: Replay) -> bool:

@@ -46,6 +46,14 @@ def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str
     """For an ATen operator, by its name without a closing underscore."""
     if name in ("index_put", "scatter", "index_copy") and _collides(name, args, kwargs):
         return f"{name} writes one element twice, and either value may stay"
+    if name in ("native_batch_norm", "cudnn_batch_norm") and args[5]:
+        storages = [arg.untyped_storage()._cdata if isinstance(arg, Tensor) else i for i, arg in enumerate(args[:5])]
+        if any(storages.count(written) > 1 for written in storages[3:]):
+            return f"{name} updates a statistic that it also reads as another operand"
+    if name in ("bucketize", "searchsorted") and kwargs.get("sorter") is None:
+        edges = torch.atleast_1d(args[name == "bucketize"])
+        if not (edges[..., :-1] <= edges[..., 1:]).all():
+            return f"{name} is given boundaries that are not sorted"
     return None
 
 

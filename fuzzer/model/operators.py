@@ -173,8 +173,8 @@ def is_statement(node: Node) -> bool:
 
 
 def stand_in(name: str, operand: Ref) -> Node:
-    """The plainest call, for a place where a fault needs some computation but no particular one."""
-    return Node(name, "operator.mul", (operand, 2))
+    """The plainest call that rounds, for a place where a fault needs some computation but no particular one."""
+    return Node(name, "operator.mul", (operand, 3))
 
 
 def is_stand_in(node: Node) -> bool:

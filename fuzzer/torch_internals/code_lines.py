@@ -118,13 +118,20 @@ def raised_at(error: BaseException, in_pass: bool) -> tuple[Line, str] | None:
     # An operator refuses real and fake tensors with different exceptions, so a call that fails is known by its name.
     calls = "CALL" in dis.opname[code.co_code[step.tb_lasti]]
     callee = _callee(code.co_filename, traceback.extract_tb(step, 1)[0]) if calls else None
-    words = " ".join(re.findall(r"[A-Za-z_]{3,}" if isinstance(error, KeyError) else r"\b[a-z]{3,}\b", str(error))[:3])
+    words = " ".join(lasting_words(error))
     what = type(error).__name__ + f" ({words})" * bool(words)
     if callee:  # what it was given may be a caller's doing
         what = f"a failed call of {callee}" + "".join(
             f" when called by {s.tb_frame.f_code.co_qualname}" for s in named[-2:-1]
         )
     return line_in(named[-1].tb_frame, step.tb_lineno), what
+
+
+def lasting_words(error: BaseException) -> list[str]:
+    """The first words of its message, without the values in it. A C++ compiler's own message starts further in."""
+    if complaint := re.search(r":\d+: error: ([^(<\n]*)", str(error)):
+        return re.findall(r"\b[A-Za-z_]{3,}\b", complaint[1])[:8]
+    return re.findall(r"[A-Za-z_]{3,}" if isinstance(error, KeyError) else r"(?<!=)\b[a-z]{3,}\b", str(error))[:3]
 
 
 def _callee(file: str, place: traceback.FrameSummary) -> str | None:

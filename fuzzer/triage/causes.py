@@ -13,7 +13,7 @@ from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Aspect, Event, Rewrite, Source
 from fuzzer.model.findings import cause_id
 from fuzzer.model.joins import JOIN_EDITS
-from fuzzer.model.outcomes import DIED
+from fuzzer.model.outcomes import DIED, Origin
 from fuzzer.model.routes import Route
 from fuzzer.model.traits import IN_PLACE
 from fuzzer.runner.runner import Runner
@@ -30,6 +30,8 @@ _SHARED_CONDITIONS = {traits.MIXED, IN_PLACE, STRIDED}
 _TRACED_AWAY = {"training", "autocast"}
 # With these a decomposition converts its operands before it computes.
 _CONVERTING = {traits.MIXED, "half precision", "integers"}
+# Each pair shares its lowering and its formula for gradients.
+_TWINS = {name: name.replace("min", "max") for name in ("amin", "argmin", "cummin", "fmin", "min", "minimum")}
 _LOUD = (Aspect.SHAPE, Aspect.DTYPE, Aspect.INVALID)
 _WRONGS = {
     Aspect.INVALID: "leaves a graph that cannot run",
@@ -111,6 +113,8 @@ def _wrong_result(
     culprit, function, needs = failing.graph_pass, _function(failing, event), telling_traits(failing)
     aspect = (event and event.aspect) or Aspect.of((alias or failing).failure.kind)
     named = () if culprit else _operators_at_fault((alias or failing).case)
+    if failing.failure.kind is Kind.CRASH and failing.failure.signature not in ("", Origin.EAGER):
+        named = ()
     if aspect is Aspect.STRIDE and STRIDED in needs and _CONVERTING.intersection(needs):
         named = ()  # the strides are lost in converting the operand, whichever operator follows
     passes = f"`{failing.culprit.name}`" if failing.culprit else "every pass off"
@@ -131,7 +135,7 @@ def _wrong_result(
         function = event.rewrite.pattern or event.rewrite.name
     key = sorted(conditions)
     if not (specific and culprit) or aspect is Aspect.STRIDE:
-        key += [aspect, failing.failure.signature, *named]
+        key += [aspect, failing.failure.signature, *sorted(_TWINS.get(name, name) for name in named)]
     if culprit and not specific:  # nothing says that two passes which share the function also share the mistake
         key += [culprit.name, *reduction.touched(failing, culprit.name)]
     elif culprit and culprit.pattern and culprit.name in failing.case.extra_passes:

@@ -32,6 +32,8 @@ def signature(error: BaseException, inside_pass: bool, custom_files: tuple[str, 
     if inside_pass and (own := [frame for frame in own if not frame.name.startswith("<")]):
         # The line's text outlives its number, and the exception's type differs between real and fake tensors.
         return f"{own[-1].name}: {code_of(own[-1].line or '')[:80]}"
+    if frames and "/triton/" in frames[-1].filename:  # it refuses a kernel, whichever operators that was made for
+        return f"{frames[-1].name}: {type(cause).__name__}"
     return ""
 
 
@@ -63,7 +65,7 @@ def traceback_text(error: BaseException) -> str:
     cause = root_cause(error)
     frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if not code_lines.is_ours(frame.filename)]
     lines = [*traceback.format_list(frames[-TRACEBACK_FRAMES:]), *traceback.format_exception_only(cause)]
-    return re.sub(r'File "[^"]*/(?=torch/)', 'File "', "".join(lines))[:TRACEBACK_CHARACTERS]
+    return re.sub(r'File "[^"]*/(?=(torch|triton)/)', 'File "', "".join(lines))[:TRACEBACK_CHARACTERS]
 
 
 def is_deliberate(error: BaseException) -> bool:

@@ -5,12 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fuzzer.model import edits, files
-from fuzzer.model.case import Data, Fill
+from fuzzer.model.case import Data, Fill, Ref
 from fuzzer.model.errors import Stopped
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.torch_internals.program import describe_values
 from fuzzer.triage.minimize.problem import Problem, complexity
 from fuzzer.triage.minimize.reducer import reduce
+from fuzzer.triage.minimize.structure import use_stand_ins
+from fuzzer.triage.reduction import telling_operators
 from tests.cases import call, case_of, tensor
 
 
@@ -125,3 +127,12 @@ def test_the_result_is_well_formed_simpler_and_one_minimal(runner, number, pick)
     for node in case.nodes:
         shorter = edits.cut(case, values, {node.name})
         assert not (shorter and shorter.outputs and wanted(edits.pruned(shorter)) and describe_values(shorter))
+
+
+def test_an_operator_that_only_supplies_a_computed_tensor_gives_way_to_a_stand_in():
+    def erf_of_a_result(case):
+        return len(case.nodes) == 2 and case.nodes[1].op == "torch.erf" and Ref("v1") in case.nodes[1].refs()
+
+    problem = Problem(chain(2, 1), erf_of_a_result, describe_values)
+    case, _ = reduce(problem, (use_stand_ins,))
+    assert telling_operators(case) == ("erf",)

@@ -27,3 +27,21 @@ def test_an_error_inside_a_comprehension_is_that_of_the_function_around_it(tmp_p
         scope["fuse"]([(1, 2)])
     place, what = code_lines.raised_at(raised.value, in_pass=True)
     assert (place.source.function, place.number, what) == ("fuse", 2, "IndexError (tuple index out)")
+
+
+def test_the_words_of_an_error_leave_out_values_and_tell_a_compilers_complaints_apart():
+    def words(text):
+        return code_lines.lasting_words(AssertionError(text))
+
+    assert words("node=empty, known={x}") == words("node=permute, known={y}")
+    built = "C++ compile error\nCommand: g++ {0}.cpp\n{0}.cpp:7:3: error: no match for '{1}(Vec<float, {0}>)'"
+    assert words(built.format(1, "clamp")) == words(built.format(2, "clamp")) != words(built.format(1, "blend"))
+
+
+def test_a_kernel_that_triton_refuses_is_known_by_the_function_that_refuses_it(tmp_path):
+    scope = {}
+    exec(compile("def check(dtype):\n    raise ValueError(dtype)", f"{tmp_path}/triton/semantic.py", "exec"), scope)
+    with pytest.raises(ValueError, match="int8") as raised:
+        scope["check"]("int8")
+    assert crashes.signature(raised.value, False, ()) == "check: ValueError"
+    assert 'File "triton/semantic.py"' in crashes.traceback_text(raised.value)

@@ -117,3 +117,7 @@ def test_with_every_pass_off_rounding_raises_no_alarm(runner):
     outcomes = [runner.probe(case, screening_route(case, runner.catalog), only=frozenset()) for case in cases]
     assert not [o.failure for o in outcomes if o.failure and o.failure.kind in (Kind.VALUES, Kind.GRADIENT)]
     assert not any(outcome.fired for outcome in outcomes)
+
+
+def test_a_group_of_tensors_can_be_an_output_of_the_graph_that_the_passes_get(runner):
+    assert runner.probe(case_of([tensor("x", 4)], [call("y", "torch.split", "x", 2)]), Route.AOT).failure is None

@@ -8,6 +8,7 @@ from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 from fuzzer.sources.recipes import sketch
 from fuzzer.sources.steps import indexing, layers, pointwise, reductions, views  # noqa: F401  # they register steps
+from fuzzer.sources.steps.endings import ENDINGS
 from fuzzer.sources.steps.strand import INTEGERS, STEPS, End, Strand
 
 # Around the widths of vectors and blocks, and long enough for a reduction to loop or to be split.
@@ -48,7 +49,10 @@ def strands(b: Builder) -> None:
     for _ in range(b.form.integer(2, 4)):
         dtype = b.detail.pick((*INTEGERS, "bool")) if b.form.chance(0.22) and exact else b.dtype
         s = Strand(b, known, _shape(b, known), dtype)
-        _extend(s, b.form.integer(2, 6))
+        ends_rarely = exact and b.form.chance(0.5)
+        _extend(s, b.form.integer(0, 3) if ends_rarely else b.form.integer(2, 6))
+        if ends_rarely and (endings := [ending for ending in ENDINGS if ending.suits(s)]):
+            s.x = b.detail.pick(endings).write(s)
         _give(s)
 
 

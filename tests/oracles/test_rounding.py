@@ -1,0 +1,61 @@
+"""Right implementations that round in their own way pass, and ones that are slightly wrong do not."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from oracles import Kind, Status, compare
+from oracles.differential import compare_with_float64
+from tests.oracles.test_differential import maker
+
+
+def test_a_running_sum_may_round_each_partial_sum():
+    def one_by_one(x):
+        return torch.stack(list(itertools.accumulate(x)))
+
+    make = maker((2000, 40))
+    assert compare(lambda x: x.cumsum(0), one_by_one, make).status is Status.PASSED
+    assert compare(lambda x: x.cumsum(0), lambda x: x.cumsum(0) + 1e-3, make).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_resampling_may_round_its_coordinates(mode):
+    def resampled(x):
+        return F.interpolate(x, scale_factor=2.5, mode=mode)
+
+    make = maker((1, 2, 60, 60))
+    assert compare_with_float64(resampled, make).status is Status.PASSED
+    assert compare(resampled, lambda x: resampled(x) + 1e-3, make).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize(("edges", "status"), [([0.0, 1.0], Status.FAILED), ([1.0, 0.0], Status.INCONCLUSIVE)])
+def test_buckets_are_defined_only_for_sorted_boundaries(edges, status):
+    def buckets(x):
+        return torch.bucketize(x, torch.tensor(edges))
+
+    assert compare(buckets, lambda x: 2 - buckets(x), maker((50,))).status is status
+
+
+def test_a_sparse_gradient_is_judged_by_its_values():
+    def lookup(sparse, scale=1):
+        return lambda x: F.embedding(torch.tensor([0, 2]), x, sparse=sparse) * scale
+
+    make = maker((4, 3), grad=True)
+    assert compare(lookup(True), lookup(False), make, gradients=True).status is Status.PASSED
+    assert compare(lookup(False), lookup(True, 2), make, gradients=True).failed
+
+
+def test_an_epsilon_that_float16_cannot_hold_raises_no_alarm():
+    def zeros():
+        return [torch.zeros(2, 3, dtype=torch.float16)]
+
+    assert not compare_with_float64(F.normalize, zeros).failed
+
+
+def test_a_statistic_that_is_also_a_weight_gives_no_verdict():
+    def normed(early):
+        return lambda x, mean, var: F.batch_norm(x, mean, var, mean.clone() if early else mean, None, True)
+
+    assert compare(normed(False), normed(True), maker((4, 3), (3,), (3,))).status is Status.INCONCLUSIVE
