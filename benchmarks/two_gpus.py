@@ -24,7 +24,7 @@ from fuzzer.sources.generator import Generator, Selection
 from fuzzer.sources.kernel_settings import for_compiling
 from fuzzer.torch_internals import catalog, program, routes
 from fuzzer.torch_internals.recording import Recording
-from oracles import Status, compare
+from oracles import Kind, Status, compare
 from oracles.observation import observe
 
 SAME, ROUNDING, OTHER_INPUTS, BEYOND = "the same bits", "within rounding", "other inputs", "BEYOND ROUNDING"
@@ -59,12 +59,13 @@ def judged(device: str, seed: int, number: int) -> dict[str, str] | None:
 
 
 def difference(first: dict[str, str], second: dict[str, str]) -> str:
-    """Results that both pass are both within rounding of one float64 reference."""
+    """Both sides are held to one float64 reference. Strides and aliases are judged only if the numbers hold."""
     if first == second:
         return SAME
     if first["inputs"] != second["inputs"]:
         return OTHER_INPUTS
-    return ROUNDING if first["verdict"] == second["verdict"] == Status.PASSED else BEYOND
+    numbers_hold = first["verdict"] in (Status.PASSED, Kind.STRIDE, Kind.ALIAS)
+    return ROUNDING if numbers_hold and first["verdict"] == second["verdict"] else BEYOND
 
 
 def record(options: argparse.Namespace) -> None:

@@ -31,6 +31,10 @@ _COARSE = frozenset({"_log_softmax", "glu_backward"})
 _CENTRING = frozenset(f"native_{kind}_norm{end}" for kind in ("layer", "group", "batch") for end in ("", "_backward"))
 # ATen's CPU kernels for these sum a parameter's gradient over the batch in half precision.
 SUMMING_COARSELY = frozenset({"native_layer_norm_backward", "native_group_norm_backward", "embedding_dense_backward"})
+# These add a source into the places that an index names, and all of it may land in one.
+_SCATTERING = frozenset(
+    {"index_put", "_index_put_impl", "put", "index_add", "index_reduce", "scatter_add", "scatter_reduce"}
+)
 _PRODUCTS = frozenset({"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"})
 
 
@@ -136,6 +140,8 @@ def _terms(name: str, operands: list[Place], results: list[Place]) -> int:
         return max(math.prod(place.shape[1:]) for place in operands)
     if name.endswith("*"):  # a user's operator may sum over any dimension
         return max((1, *(size for place in operands for size in place.shape)))
+    if name in _SCATTERING:
+        return max((1, *(size for place in operands[1:] for size in place.shape)))
     if "norm" in name or "softmax" in name or "attention" in name or "cum" in name:
         return max((*operands[0].shape, 1))
     return max(math.prod(operands[0].shape) // max(math.prod(results[0].shape), 1), 1)

@@ -16,12 +16,13 @@ from fuzzer.model.joins import JOIN_EDITS
 from fuzzer.model.outcomes import DIED, Origin
 from fuzzer.model.routes import Route
 from fuzzer.model.traits import IN_PLACE
+from fuzzer.model.vocabulary import FLOATS
 from fuzzer.runner.runner import Runner
 from fuzzer.triage import disguises, reduction
 from fuzzer.triage.faults import Failing
 from oracles import Kind
 
-STRIDED, NON_FINITE, SCALES = "strided input", "non-finite data", ("alpha", "beta")
+STRIDED, OFFSET, NON_FINITE, SCALES = "strided input", "storage offset", "non-finite data", ("alpha", "beta")
 # What a guard can forget. Other traits, such as half precision, count only where none of these is needed.
 _CONDITIONS = {*traits.NODE_EDITS, traits.MIXED, NON_FINITE}
 # A base class can check these for all its subclasses, since they are not about any one operator.
@@ -45,7 +46,7 @@ _WRONGS = {
 _WORDS = {
     "alpha": "an `alpha`", "beta": "a `beta`", "rounding_mode": "a `rounding_mode`", "axis": "`axis=` for `dim=`",
     IN_PLACE: "an update in place", STRIDED: "an input that is not contiguous", "later call": "a second call",
-    "empty tensor": "an empty tensor", "storage offset": "a storage offset",
+    "empty tensor": "an empty tensor", OFFSET: "a storage offset",
 }  # fmt: skip
 
 
@@ -125,7 +126,7 @@ def _wrong_result(
     conditions, specific = _conditions({*needs, *SCALES * both_scales}, aspect, event)
     if event and event.has_common_guard:
         # Its patterns are registered for each dtype and for training, so those only decide which of them fires.
-        conditions = conditions & {NON_FINITE} or conditions & traits.NODE_EDITS.keys()
+        conditions = conditions & {NON_FINITE} or conditions & traits.NODE_EDITS.keys() or conditions & {OFFSET}
         specific = bool(conditions)
         function = event.shared if specific or aspect in _LOUD else function
     elif event and event.shared and specific and conditions <= _SHARED_CONDITIONS:
@@ -141,7 +142,12 @@ def _wrong_result(
     elif culprit and culprit.pattern and culprit.name in failing.case.extra_passes:
         key += culprit  # users' patterns and replacements all have the same few names
     words = (" or " if both_scales else " together with ").join(_WORDS.get(c, c) for c in sorted(conditions))
-    why = f": it does not allow for {words}" if words else ", and no unusual trait of the case is needed for that"
+    is_plain = not needs and all(spec.dtype in FLOATS for spec in failing.case.inputs)
+    why = (
+        f": it does not allow for {words}"
+        if words
+        else ", and no unusual trait of the case is needed for that" * is_plain
+    )
     return Cause(cause_id(function, *key), event, f"{subject} {_WRONGS[aspect]}{why}.", needs, named, not specific)
 
 

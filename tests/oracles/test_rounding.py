@@ -20,6 +20,19 @@ def test_a_running_sum_may_round_each_partial_sum():
     assert compare(lambda x: x.cumsum(0), lambda x: x.cumsum(0) + 1e-3, make).kind is Kind.VALUES
 
 
+@pytest.mark.parametrize("name", ["index_put", "index_add", "scatter_add"])
+def test_a_scatter_may_round_each_addition_to_one_place(name):
+    index = torch.arange(6000) % 3
+    scattered = {
+        "index_put": lambda x, rows: x.index_put((index,), rows, accumulate=True),
+        "index_add": lambda x, rows: x.index_add(0, index, rows),
+        "scatter_add": lambda x, rows: x.scatter_add(0, index[:, None].expand(-1, 40), rows),
+    }[name]
+    make = maker((3, 40), (6000, 40))
+    assert compare_with_float64(scattered, make).status is Status.PASSED
+    assert compare(scattered, lambda x, rows: scattered(x, rows) + 0.02, make).kind is Kind.VALUES
+
+
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
 def test_resampling_may_round_its_coordinates(mode):
     def resampled(x):

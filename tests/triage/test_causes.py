@@ -11,7 +11,7 @@ from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.model import entries, files
 from fuzzer.model.case import Data, Fill, Ref
 from fuzzer.model.errors import Stopped
-from fuzzer.model.events import Rewrite
+from fuzzer.model.events import Aspect, Event, Rewrite, Source
 from fuzzer.model.joins import JOIN_EDITS
 from fuzzer.model.outcomes import Failure, Outcome
 from fuzzer.model.passes import CustomPass, Stage
@@ -215,6 +215,22 @@ def test_strides_that_a_conversion_loses_are_one_cause_whichever_operator_follow
 
     assert cause("torch.mul", "bfloat16") == cause("torch.add", "float16")
     assert cause("torch.mul", "float32") != cause("torch.add", "float32")
+
+
+def test_patterns_with_one_guard_share_the_cause_of_a_storage_offset():
+    def cause(pattern, offset):
+        culprit = Rewrite("attend", pattern)
+        event = Event(culprit, Source("passes.py", f"replace_{pattern}", 1), shared="attend", aspect=Aspect.VALUES)
+        failed = Outcome(Status.FAILED, Failure(Kind.VALUES, "", event=event), (culprit,))
+        x = tensor("x", 3, dtype="float16")
+        case = case_of([replace(x, layout=replace(x.layout, offset=offset))], [call("y", "torch.sin", "x")])
+        runner = SimpleNamespace(probe=lambda *_, **__: failed, catalog=SimpleNamespace(targets={}))
+        return cause_of(runner, Failing(case, failed, Route.COMPILE, culprit=culprit))
+
+    assert cause("first", 1).id == cause("second", 1).id
+    assert cause("first", 1).forgot.endswith("it does not allow for a storage offset.")
+    assert cause("first", 0).id != cause("second", 0).id
+    assert "no unusual trait" not in cause("first", 0).forgot  # it is in half precision
 
 
 def test_an_input_that_generated_code_overwrites_has_the_cause_of_the_alias_that_lets_it():
