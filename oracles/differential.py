@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import re
+import subprocess
 from collections.abc import Callable, Mapping
 
 from oracles.draws import check_draws
@@ -11,6 +13,8 @@ from oracles.observation import Function, InputMaker, observe
 from oracles.pieces import Sample
 from oracles.structure import check_aliasing, check_strides, check_types
 from oracles.verdict import Kind, Status, Verdict, failure
+
+COMPILER_COMPLAINT = re.compile(r":\d+: error: (.*)")
 
 
 def compare(reference: Function, candidate: Function, make_inputs: InputMaker, *, gradients: bool = False) -> Verdict:
@@ -74,8 +78,10 @@ def _envelope_of(
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """The exception inside the wrappers that torch.compile puts around it."""
+    """The exception inside torch.compile's wrappers. For a failed process it is the one that quotes its output."""
     while isinstance(inner := getattr(error, "inner_exception", None) or error.__cause__, BaseException):
+        if isinstance(inner, subprocess.CalledProcessError):
+            break
         error = inner
     if "RecursionError" in str(error) and error.__context__ is not None:
         return root_cause(error.__context__)
@@ -84,4 +90,6 @@ def root_cause(error: BaseException) -> BaseException:
 
 def describe(error: BaseException) -> str:
     cause = root_cause(error)
-    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:300]}".removesuffix(": ")
+    complaint = COMPILER_COMPLAINT.search(str(cause))
+    said = complaint[1] if complaint else str(cause).strip().partition("\n")[0]
+    return f"{type(cause).__name__}: {said[:300]}".removesuffix(": ")

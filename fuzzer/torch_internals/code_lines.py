@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 
 from fuzzer.model.events import Source
+from oracles.differential import COMPILER_COMPLAINT
 
 EXCERPT_LINES = 4
 _TORCH = os.path.dirname(torch.__file__)
@@ -129,8 +130,8 @@ def raised_at(error: BaseException, in_pass: bool) -> tuple[Line, str] | None:
 
 def lasting_words(error: BaseException) -> list[str]:
     """The first words of its message, without the values in it. A C++ compiler's own message starts further in."""
-    if complaint := re.search(r":\d+: error: ([^(<\n]*)", str(error)):
-        return re.findall(r"\b[A-Za-z_]{3,}\b", complaint[1])[:8]
+    if complaint := COMPILER_COMPLAINT.search(str(error)):
+        return re.findall(r"\b[A-Za-z_]{3,}\b", re.split("[(<]", complaint[1])[0])[:8]
     return re.findall(r"[A-Za-z_]{3,}" if isinstance(error, KeyError) else r"(?<!=)\b[a-z]{3,}\b", str(error))[:3]
 
 

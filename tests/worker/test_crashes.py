@@ -1,7 +1,9 @@
 import pytest
+from torch._inductor import cpp_builder
 
 from fuzzer.torch_internals import code_lines
 from fuzzer.worker import crashes
+from oracles.differential import describe
 
 
 @pytest.mark.parametrize("ending", ["", ",", "  # type: ignore[index]", ",  # noqa"])
@@ -36,6 +38,19 @@ def test_the_words_of_an_error_leave_out_values_and_tell_a_compilers_complaints_
     assert words("node=empty, known={x}") == words("node=permute, known={y}")
     built = "C++ compile error\nCommand: g++ {0}.cpp\n{0}.cpp:7:3: error: no match for '{1}(Vec<float, {0}>)'"
     assert words(built.format(1, "clamp")) == words(built.format(2, "clamp")) != words(built.format(1, "blend"))
+
+
+def test_kernels_that_the_cpp_compiler_refuses_are_told_apart_by_its_complaint(tmp_path):
+    def refused(code):
+        (source := tmp_path / "kernel.cpp").write_text(code)
+        with pytest.raises(Exception, match="error") as raised:
+            cpp_builder.run_compile_cmd(f"{cpp_builder.get_cpp_compiler()} -fsyntax-only {source}", str(tmp_path))
+        return crashes.raised_in_torch(raised.value).raised, describe(raised.value)
+
+    unknown, said = refused("int f() { return missing; }")
+    assert unknown == refused("\n\nint g() { return missing + 1; }")[0] != refused("int f() { return 1 }")[0]
+    assert said.startswith("CppCompileError: ")
+    assert "missing" in said
 
 
 def test_a_kernel_that_triton_refuses_is_known_by_the_function_that_refuses_it(tmp_path):
