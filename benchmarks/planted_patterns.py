@@ -105,9 +105,13 @@ def norm_fusion(replacement, guard=lambda x, weight, eps: per_column(x, weight) 
 
 
 plant(CORRECT, "rms_norm_fused", norm_fusion(lambda x, weight, eps: fused_rms_norm(x, weight, eps)))
+# Wrong when epsilon is not the example's.
 plant(FAULTY, "rms_norm_fixed_eps", norm_fusion(lambda x, weight, eps: fused_rms_norm(x, weight, 1e-6)))
+# Wrong when a row is longer than one block.
 plant(FAULTY, "rms_norm_one_block", norm_fusion(lambda x, weight, eps: blocked_rms_norm(x, weight, eps)))
+# Wrong when the input has more than two dimensions.
 plant(FAULTY, "rms_norm_two_dims", norm_fusion(lambda x, weight, eps: second_dim_rms_norm(x, weight, eps)))
+# Wrong when the weight has another dtype.
 plant(
     FAULTY,
     "rms_norm_weight_dtype",
@@ -173,6 +177,7 @@ def scale_fusion(per_tensor):
 
 
 plant(CORRECT, "scale_fused", scale_fusion(per_tensor=False))
+# Wrong when the scale has several values. The operators work in place.
 plant(FAULTY, "scale_per_tensor", scale_fusion(per_tensor=True))
 
 
@@ -209,8 +214,11 @@ def gate_fusion(op):
     return Fusion(gate, lambda x, up: op(x, up), [rows(), rows()], alike)
 
 
+# Wrong when an operand starts inside its storage.
 plant(FAULTY, "gate_aligned_loads", gate_fusion(silu_mul_from_storage))
+# Wrong when the data is so large that exp overflows.
 plant(FAULTY, "gate_overflows", gate_fusion(silu_mul_by_exp))
+# Wrong when the size is no multiple of 8.
 plant(FAULTY, "gate_loses_tail", gate_fusion(silu_mul_by_eights))
 
 
@@ -247,6 +255,7 @@ plant(
     "rotary_fused",
     rotary_fusion(lambda x, cos, sin: fused_rotary(x, cos, sin), lambda x, cos: cos.shape == x.shape[-2:]),
 )
+# Wrong when each head has its own table.
 plant(FAULTY, "rotary_one_table", rotary_fusion(shared_by_heads, lambda x, cos: cos.shape == x.shape[-cos.dim() :]))
 
 
@@ -269,6 +278,7 @@ def quantize_symmetric(x, scale):
     return (x / scale).round().clamp(-127, 127).to(torch.int8)
 
 
+# Wrong when the mask holds more than 0 and 1.
 plant(
     FAULTY,
     "mask_of_ones",
@@ -279,6 +289,7 @@ plant(
         lambda x, mask: alike(x) and x.shape == mask.shape,
     ),
 )
+# Wrong when a value reaches -128.
 plant(FAULTY, "quantize_symmetric_range", Fusion(quantize, quantize_symmetric, [rows(), torch.empty(1)], floats))
 
 
@@ -319,7 +330,9 @@ def tree_of_transposes():
     return pm.CallFunction(aten.permute.default, inner, pm.Ignored())
 
 
+# Wrong when the sum, which the tree leaves open, is over another dimension.
 plant(FAULTY, "dot_ignores_dim", Manager(tree_pass(tree_of_dot(), sum_of_last_dim)))
+# Wrong when the two permutations do not undo each other.
 plant(FAULTY, "transposes_cancel", Manager(tree_pass(tree_of_transposes(), drop_double_transpose)))
 
 
@@ -345,6 +358,7 @@ def conv_fusion():
 
 
 plant(CORRECT, "manager_of_three", Manager(conv_fusion(), gate_fusion(silu_mul), residual_fusion(functional_residual)))
+# Wrong when the size is no multiple of 8. Its other two patterns are correct.
 plant(FAULTY, "manager_with_one_fault", Manager(conv_fusion(), rms_norm_fused, gate_fusion(silu_mul_by_eights)))  # noqa: F821
 
 
