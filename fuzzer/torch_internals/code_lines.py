@@ -21,6 +21,8 @@ from oracles.differential import COMPILER_COMPLAINT
 
 EXCERPT_LINES = 4
 _TORCH = os.path.dirname(torch.__file__)
+# These raise on their callers' behalf: `torch._check` and its kin, and the call of an operator.
+_RELAYS = tuple(os.path.join(_TORCH, name) for name in ("__init__.py", "_ops.py"))
 _OURS = tuple(f"{Path(__file__).parents[2] / package}{os.sep}" for package in ("fuzzer", "oracles"))
 
 
@@ -106,8 +108,8 @@ def raised_at(error: BaseException, in_pass: bool) -> tuple[Line, str] | None:
     """The innermost line of a pass or, unless `in_pass`, of torch. With it, what went wrong in words that last."""
     steps, step = [], error.__traceback__
     while step:
-        frame = step.tb_frame
-        if _holds_passes(frame.f_code.co_filename) if in_pass else frame.f_code.co_filename.startswith(_TORCH):
+        frame, file = step.tb_frame, step.tb_frame.f_code.co_filename
+        if _holds_passes(file) if in_pass else file.startswith(_TORCH) and file not in _RELAYS:
             steps.append(step)
         elif in_pass and is_hook(frame):
             steps.clear()
@@ -121,7 +123,7 @@ def raised_at(error: BaseException, in_pass: bool) -> tuple[Line, str] | None:
     callee = _callee(code.co_filename, traceback.extract_tb(step, 1)[0]) if calls else None
     words = " ".join(lasting_words(error))
     what = type(error).__name__ + f" ({words})" * bool(words)
-    if callee:  # what it was given may be a caller's doing
+    if callee and in_pass:  # what it was given may be a caller's doing
         what = f"a failed call of {callee}" + "".join(
             f" when called by {s.tb_frame.f_code.co_qualname}" for s in named[-2:-1]
         )

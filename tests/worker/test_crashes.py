@@ -1,4 +1,5 @@
 import pytest
+import torch
 from torch._inductor import cpp_builder
 
 from fuzzer.torch_internals import code_lines
@@ -38,6 +39,17 @@ def test_the_words_of_an_error_leave_out_values_and_tell_a_compilers_complaints_
     assert words("node=empty, known={x}") == words("node=permute, known={y}")
     built = "C++ compile error\nCommand: g++ {0}.cpp\n{0}.cpp:7:3: error: no match for '{1}(Vec<float, {0}>)'"
     assert words(built.format(1, "clamp")) == words(built.format(2, "clamp")) != words(built.format(1, "blend"))
+
+
+def test_a_failed_check_is_blamed_on_the_function_that_checks_and_known_by_its_message():
+    def event(*shape):
+        with pytest.raises(RuntimeError) as raised:
+            torch._refs.expand(torch.ones(2, 3), *shape)
+        return crashes.raised_in_torch(raised.value)
+
+    too_few, too_long = event(3), event(2, 4)
+    assert too_few.function == too_long.function == "expand"
+    assert too_few.raised == event(5).raised != too_long.raised
 
 
 def test_kernels_that_the_cpp_compiler_refuses_are_told_apart_by_its_complaint(tmp_path):
