@@ -6,6 +6,8 @@ import re
 import subprocess
 from collections.abc import Callable, Mapping
 
+from torch._dynamo.exc import ObservedException, TorchRuntimeError
+
 from oracles.draws import check_draws
 from oracles.envelope import Envelope
 from oracles.numeric import check_numbers
@@ -83,9 +85,8 @@ def root_cause(error: BaseException) -> BaseException:
         if isinstance(inner, subprocess.CalledProcessError):
             break
         error = inner
-    if "RecursionError" in str(error) and error.__context__ is not None:
-        return root_cause(error.__context__)
-    return error
+    is_retold = isinstance(error, TorchRuntimeError | ObservedException) or "RecursionError" in str(error)
+    return root_cause(error.__context__) if is_retold and error.__context__ is not None else error
 
 
 def describe(error: BaseException) -> str:

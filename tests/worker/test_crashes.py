@@ -52,6 +52,13 @@ def test_a_failed_check_is_blamed_on_the_function_that_checks_and_known_by_its_m
     assert too_few.raised == event(5).raised != too_long.raised
 
 
+def test_what_dynamo_retells_is_known_by_the_first_error():
+    with pytest.raises(RuntimeError) as raised:
+        torch.compile(lambda x: x.expand(3), backend="eager", fullgraph=True)(torch.ones(2, 3))
+    assert "Dynamo" not in describe(raised.value)
+    assert "_dynamo" not in crashes.raised_in_torch(raised.value).source.file
+
+
 def test_kernels_that_the_cpp_compiler_refuses_are_told_apart_by_its_complaint(tmp_path):
     def refused(code):
         (source := tmp_path / "kernel.cpp").write_text(code)
