@@ -98,7 +98,9 @@ def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:
     named, tested = dict.fromkeys((*selection.custom, *selection.passes)), {name for v in judged for name in v.rewrote}
     cut_short = (plan.cases is None or run < plan.cases) and not any(f.fails_run for f in summary.findings)
     if not count:
-        why = f"all {run} were invalid or inconclusive" if run else "the run ended before its first"
+        why = (
+            f"all {run} were invalid or inconclusive" if run else "the run ended before its first; give it more --time"
+        )
         summary.lacks_verdict(f"no case was judged: {why}")
     elif count < FEWEST_CASES and cut_short:
         summary.lacks_verdict(f"only {count} cases were judged before the run ended; a verdict takes {FEWEST_CASES}")

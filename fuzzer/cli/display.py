@@ -16,6 +16,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.findings import Effect, Finding, Novelty
 from fuzzer.model.summary import Summary
 from fuzzer.report.causes import by_cause
+from fuzzer.report.changes import counted
 from fuzzer.report.issue import title_of
 from fuzzer.runner.runner import Runner
 
@@ -108,7 +109,7 @@ def print_start(runner: Runner, plan: Plan) -> None:
     selection, width = plan.search.selection, runner.executor.width
     place = f"torch {runner.catalog.torch} on {', '.join(selection.devices)}"
     aim = f"; aimed at {', '.join(selection.passes)}" * bool(selection.passes)
-    console.print(f"{place}; seed {plan.search.seed}; {width} workers{aim}")
+    console.print(f"{place}; seed {plan.search.seed}; {counted(width, 'worker')}{aim}")
 
 
 def print_review(summary: Summary, root: Path) -> None:
@@ -167,8 +168,9 @@ def print_cause(findings: Sequence[Finding], root: Path) -> None:
 
 def print_tally(summary: Summary, root: Path) -> None:
     cases, findings = summary.cases, summary.findings
+    rewritten = "" if summary.files else f"{cases.rewritten} rewritten, "  # each file has had its rewrites listed
     console.print(
-        f"torch {summary.torch}: {cases.run} cases, {cases.rewritten} rewritten, {cases.invalid} invalid, "
+        f"torch {summary.torch}: {cases.run} cases, {rewritten}{cases.invalid} invalid, "
         f"{cases.inconclusive} inconclusive."
     )
     new = {finding.cause for finding in findings if finding.fails_run}
@@ -178,7 +180,9 @@ def print_tally(summary: Summary, root: Path) -> None:
     doubtful = f" Findings that fail no run: {flaky} flaky, {unconfirmed} not shown by torch.compile."
     console.print(f"Causes: {len(new)} new, {len(known)} known.{doubtful * bool(flaky or unconfirmed)}")
     if cases.elsewhere:
-        console.print(f"{cases.elsewhere} more cases failed with the passes under test switched off too.")
+        console.print(f"{counted(cases.elsewhere, 'more case')} failed with the passes under test switched off too.")
+    if known and not summary.files:
+        console.print(f"`fusefuzz report {root} --out DIR` describes the known causes too.")
     console.print(f"Results are in {root}")
 
 

@@ -34,14 +34,15 @@ def passes(
     for column in ("rewrote", "branches") if counts is not None else ():
         table.add_column(column, justify="right")
     for name, target in sorted(catalog.targets.items()):
-        places = ", ".join(filter(target.runs_on, devices)) + " (compile level)" * target.compile_only
+        places = ", ".join(filter(target.runs_on, devices)) or "a real GPU" * target.needs_a_gpu
+        places += " (compile level)" * (target.compile_only and bool(places))
         sources = sorted({recipe.family for recipe in all_recipes() if name in recipe.aims})
         families = ", ".join(sources + [PATTERNS] * (name in by_patterns))
         if reason := target.out_of_reach or (not families and target.unreached):
             families = f"none: {reason}"
         row = [
             name,
-            "pre-grad" if target.pre_grad else "later",
+            "pre-grad" if target.pre_grad else "after pre-grad",
             _switch(target),
             f"cannot run: {target.unavailable}" if target.unavailable else places or "cannot run on these devices",
             families or _role(target) or "any graph",

@@ -140,7 +140,9 @@ class Causes:
                 why = "now and then" if finding.change is None else "with the passes alone, and not under torch.compile"
                 summary.lacks_verdict(f"{finding.id} fails only after the change, but only {why}")
         if left := len(list(itertools.chain(self.staying.unexamined(), self.gone.unexamined()))):
-            summary.warnings.append(f"kinds of failure that the base has, and that there was no time to triage: {left}")
+            summary.warnings.append(
+                f"there was no time to triage some kinds of failure ({left}), which the base has too"
+            )
 
     def fate_of(self, name: str, summary: Summary, untried: Iterable[Entry]) -> str:
         """Of a finding that the change claims to fix. Its nearest relatives are entries with its id."""

@@ -183,6 +183,10 @@ class Target:
             return False
         return not (self.gpu_only if device == "cpu" else self.cpu_only)
 
+    @property
+    def needs_a_gpu(self) -> bool:
+        return self.runs_on("cuda") and not (self.runs_on("cpu") or self.runs_on(FAKE_CUDA))
+
     def enabled_in(self, case: Case) -> bool:
         if self.extra:
             return self.name in case.extra_passes
@@ -221,7 +225,11 @@ class Catalog:
 
     def require_device(self, device: str) -> None:
         if not self.has_device(device):
-            have = f"{len(self.gpus)} GPU(s)" if self.gpus else f"no GPU; {FAKE_CUDA} runs the GPU passes without one"
+            have = (
+                f"{len(self.gpus)} GPU(s)"
+                if self.gpus
+                else f"no GPU; {FAKE_CUDA} runs the GPU passes without one, but no kernels"
+            )
             raise InputError(f"device {device!r} is absent: torch {self.torch} sees {have}")
 
     def has_device(self, device: str) -> bool:

@@ -200,8 +200,13 @@ def _other_symptoms(finding: Finding, group: Group) -> Iterator[str]:
 
 def _versions(finding: Finding, observed: Observed) -> Iterator[str]:
     yield "## Versions"
-    if finding.versions:
-        yield table(["torch", "Result"], ([*map(escaped, row)] for row in finding.versions.items()))
+    rows = [[*map(escaped, row)] for row in finding.versions.items()]
+    if finding.change and len(rows) == 1:  # a patch leaves the version as it is, and the result is the base's
+        version, before = rows[0]
+        after = "passes" if finding.change is Effect.FIXED else "fails"
+        rows = [[f"{version}, before the change", before], [f"{version}, with the change", after]]
+    if rows:
+        yield table(["torch", "Result"], rows)
     if environment := observed.evidence.environment:
         yield fenced(environment)
     else:

@@ -180,6 +180,8 @@ class Generator:
         reason = (
             target.unavailable or target.out_of_reach or f"it does not run on {' or '.join(self._selection.devices)}"
         )
+        if target.needs_a_gpu and not target.out_of_reach:
+            reason = "it needs a real GPU"
         if target.compile_only and not self._selection.generates_code:
             reason = "it is applied in lowering, which --level passes leaves out"
         raise InputError(f"pass {target.name!r} cannot be fuzzed here: {reason}")

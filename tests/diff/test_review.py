@@ -73,6 +73,8 @@ def test_a_review_tells_what_a_patch_breaks_fixes_and_leaves_untested(runner, tm
     folder = next(finding["dir"] for finding in summary["findings"] if finding["change"] == "introduced")
     test = tmp_path / "fusefuzz-run" / folder / "test_regression.py"
     assert "# the pass fires" in test.read_text()
+    issue = test.with_name("issue.md").read_text()
+    assert all(row in issue for row in ("before the change | passes", "with the change | fails"))
     for side, status in ((before, 0), (after, 1)):
         ran = subprocess.run(
             [sys.executable, test], env=os.environ | side.installation.environment, capture_output=True
