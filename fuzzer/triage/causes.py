@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from fuzzer.model import edits, operators, traits
-from fuzzer.model.case import Case, Node
+from fuzzer.model.case import Case, Fill, Node
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Aspect, Event, Rewrite, Source
 from fuzzer.model.findings import cause_id
@@ -142,7 +142,8 @@ def _wrong_result(
     elif culprit and culprit.pattern and culprit.name in failing.case.extra_passes:
         key += culprit  # users' patterns and replacements all have the same few names
     words = (" or " if both_scales else " together with ").join(_WORDS.get(c, c) for c in sorted(conditions))
-    is_plain = not needs and all(spec.dtype in FLOATS for spec in failing.case.inputs)
+    # Traits say nothing about indices or captured data.
+    is_plain = not needs and all(s.dtype in FLOATS and s.data.fill is not Fill.CAPTURED for s in failing.case.inputs)
     why = (
         f": it does not allow for {words}"
         if words
