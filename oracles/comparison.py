@@ -89,6 +89,9 @@ class Comparison:
             f"{', '.join(references)} (error {abs(got - exact):.3g}; rounding explains {allowed:.3g})"
         )
 
+    def is_right_where_finite(self) -> bool:
+        return not bool((self._wrong() & self._want.isfinite()).any())
+
     def fails_defaults(self) -> bool:
         """Whether torch.testing.assert_close refuses it, against eager or, if eager is on trial, against float64."""
         pairs = (

@@ -86,7 +86,8 @@ def _alarm(wrong: Comparison, group: list[Comparison]) -> Verdict:
     shown = wrong.fails_defaults()
     defaults_do = shown and all(comparison.rounds_within_defaults() for comparison in group)
     tolerance = None if defaults_do else wrong.tolerance()
-    return Verdict(Status.FAILED, wrong.kind, wrong.detail(), tolerance, beyond_defaults=shown)
+    non_finite = wrong.is_right_where_finite()
+    return Verdict(Status.FAILED, wrong.kind, wrong.detail(), tolerance, beyond_defaults=shown, non_finite=non_finite)
 
 
 def _nearly_equal(want: Tensor, got: Tensor) -> bool:

@@ -34,7 +34,8 @@ class Verdict:
 
     For a numeric failure, `tolerance` is an absolute difference that rounding does not reach, or None if
     torch.testing's default tolerances show the failure and a right result would pass them. `beyond_defaults` says
-    whether they show it. `by_draws` means that it shows only in the distribution over many runs.
+    whether they show it. `by_draws` means that it shows only in the distribution over many runs, and
+    `non_finite` that it shows only where eager has NaN or infinity.
     For an exception, `error` is the exception. For an alias, `output` is its
     position, or None if it is the only output and in eager has a storage of its own.
     """
@@ -47,6 +48,7 @@ class Verdict:
     output: int | None = None
     beyond_defaults: bool | None = None
     by_draws: bool = False
+    non_finite: bool = False
 
     @property
     def failed(self) -> bool:

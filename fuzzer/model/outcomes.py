@@ -37,6 +37,7 @@ class Failure:
     graph_check: bool = False  # the program still runs right, but a custom pass left a broken graph
     beyond_defaults: bool | None = None  # whether torch.testing's default tolerances show a numeric failure
     by_draws: bool = False  # it shows only in the distribution over many runs
+    non_finite: bool = False  # it shows only where eager has NaN or infinity
     guarded: bool = False  # it shows only with guard bytes around the inputs
     traceback: str = ""  # of what was raised
     event: Event | None = None  # the first rewrite that raised, or whose two sides disagree

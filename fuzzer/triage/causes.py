@@ -113,6 +113,8 @@ def _wrong_result(
 ) -> Cause:
     culprit, function, needs = failing.graph_pass, _function(failing, event), telling_traits(failing)
     aspect = (event and event.aspect) or Aspect.of((alias or failing).failure.kind)
+    if culprit and aspect is Aspect.VALUES and failing.failure.non_finite and NON_FINITE not in needs:
+        needs = (*needs, NON_FINITE)  # the program computes what an input could have held
     named = () if culprit else _operators_at_fault((alias or failing).case)
     if failing.failure.kind is Kind.CRASH and failing.failure.signature not in ("", Origin.EAGER):
         named = ()

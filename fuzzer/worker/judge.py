@@ -108,6 +108,7 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording, guarded: b
         output=verdict.output,
         beyond_defaults=verdict.beyond_defaults,
         by_draws=verdict.by_draws,
+        non_finite=verdict.non_finite,
         guarded=guarded,
     )
     if raised is None:

@@ -47,6 +47,14 @@ def two_operators(graph):
         _replace(graph, node, aten.sigmoid.default, *node.args)  # HERE tanh
 
 
+def clamps_by_comparing(graph):
+    for node in _calls(graph, aten.relu.default):
+        with graph.inserting_before(node):
+            zeros = graph.call_function(aten.zeros_like.default, node.args)
+        zeros.meta.update(node.meta)
+        _replace(graph, node, aten.fmax.default, *node.args, zeros)
+
+
 def two_crashes(graph):
     for node in _calls(graph, aten.sin.default):
         node.meta["absent"]  # HERE key

@@ -217,6 +217,23 @@ def test_strides_that_a_conversion_loses_are_one_cause_whichever_operator_follow
     assert cause("torch.mul", "float32") != cause("torch.add", "float32")
 
 
+def test_a_computed_nan_has_the_cause_of_a_given_one(investigate):
+    given = case_of([tensor("x", 3, 4, data=Data(poison="nan"))], [call("y", "torch.relu", "x")])
+    computed = case_of([tensor("x", 3, 4)], [call("root", "torch.sqrt", "x"), call("y", "torch.relu", "root")])
+    first, second = (investigate("clamps_by_comparing", case) for case in (given, computed))
+    assert first.cause == second.cause
+    assert second.forgot.endswith("non-finite data.")
+
+
+def test_a_minimum_has_the_cause_of_its_maximum():
+    def cause(op):
+        failed = Outcome(Status.FAILED, Failure(Kind.GRADIENT, ""))
+        runner = SimpleNamespace(probe=lambda *_, **__: failed, catalog=SimpleNamespace(targets={}))
+        return cause_of(runner, Failing(case_of([tensor("x", 3)], [call("y", op, "x")]), failed, Route.COMPILE)).id
+
+    assert cause("torch.amin") == cause("torch.amax") != cause("torch.sum")
+
+
 def test_patterns_with_one_guard_share_the_cause_of_a_storage_offset():
     def cause(pattern, offset):
         culprit = Rewrite("attend", pattern)
