@@ -492,12 +492,16 @@ def hoisted_above_its_bias(node: Node, call: Writer) -> Node | None:
 
 @planted(CORRECT, "pre_grad", F.linear)
 def linear_summed_backwards(node: Node, call: Writer) -> Node | None:
+    if "out" in node.kwargs:
+        return None
     x, weight = argument(node, 0, "input"), argument(node, 1, "weight")
     return call(F.linear, call(torch.flip, x, (-1,)), call(torch.flip, weight, (-1,)), argument(node, 2, "bias"))
 
 
 @planted(CORRECT, "pre_grad", torch.mm, torch.bmm, torch.matmul, operator.matmul, "mm")
 def product_summed_backwards(node: Node, call: Writer) -> Node | None:
+    if node.kwargs:
+        return None
     x, weight = node.args
     return call(torch.matmul, call(torch.flip, x, (-1,)), call(torch.flip, weight, (max(value(weight).dim() - 2, 0),)))
 
