@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fuzzer.model.errors import InputError
     from fuzzer.torch_internals.addmm_activation import AddmmActivation
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["AddmmActivation", "InputError", "cases", "check_case", "fuzz_pass", "validating"]
 
 _HOMES = {

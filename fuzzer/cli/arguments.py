@@ -38,7 +38,9 @@ Corpora = Annotated[
     list[Path] | None, typer.Option("--corpus", metavar="DIR", help="A corpus of your own. Repeatable.")
 ]
 ExitZero = Annotated[bool, typer.Option("--exit-zero", help="Exit 0 even if something new is found.")]
-Strict = Annotated[bool, typer.Option("--strict", help="Exit 4 if there is no failure, but no verdict either.")]
+Strict = Annotated[
+    bool, typer.Option("--strict/--no-strict", help="Exit 4, or 0, if there is no failure but no verdict either.")
+]
 NO_VERDICT = 4
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}

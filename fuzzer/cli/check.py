@@ -40,7 +40,7 @@ def check(
     python: Pythons = None,
     no_corpus: shared.NoCorpus = False,
     corpus: shared.Corpora = None,
-    strict: shared.Strict = False,
+    strict: shared.Strict = True,
 ) -> None:
     """Judge cases or scripts with plain torch.compile, and name the pass at fault."""
     folders = shared.corpus_folders(no_corpus, corpus)
@@ -72,7 +72,7 @@ def minimize(
     time_limit: Annotated[str, typer.Option("--time", metavar="T", help="Then the best so far is written.")] = "10m",
     no_corpus: shared.NoCorpus = False,
     corpus: shared.Corpora = None,
-    strict: shared.Strict = False,
+    strict: shared.Strict = True,
 ) -> None:
     """Shrink a failing case or script to a short repro that names the pass."""
     folders = shared.corpus_folders(no_corpus, corpus)

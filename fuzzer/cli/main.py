@@ -33,8 +33,7 @@ def _root(
 ) -> None:
     """A differential fuzzer for PyTorch Inductor's fusion passes.
 
-    Exit status: 0 nothing new, 1 a new finding, 2 bad usage or input, 3 a fault in fusefuzz,
-    4 no verdict (with --strict).
+    Exit status: 0 nothing new, 1 a new finding, 2 bad usage or input, 3 a fault in fusefuzz, 4 no verdict.
     """
 
 

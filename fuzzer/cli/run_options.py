@@ -68,7 +68,7 @@ class RunOptions:
     no_corpus: shared.NoCorpus = False
     corpus: shared.Corpora = None
     exit_zero: shared.ExitZero = False
-    strict: shared.Strict = False
+    strict: shared.Strict = True
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Take every Nth case, for a CI matrix.")] = None
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")] = (
         None

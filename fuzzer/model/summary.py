@@ -84,6 +84,7 @@ class Summary(Struct, kw_only=True):
 
     format: int = FORMAT
     torch: str
+    torch_path: str = ""
     cpu_seconds: float = 0.0
     cases: CaseCounts = field(default_factory=CaseCounts)
     passes: dict[str, PassCounts] = {}
@@ -101,7 +102,7 @@ class Summary(Struct, kw_only=True):
     diff: Review | None = None
 
     def lacks_verdict(self, reason: str) -> None:
-        """Note why the absence of findings says little. `--strict` makes an exit status of that."""
+        """Note why the absence of findings says little. That gives exit status 4."""
         self.no_verdict.append(reason)
         self.warnings.append(reason)
 

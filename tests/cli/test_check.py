@@ -73,7 +73,7 @@ def test_each_file_has_its_own_verdict_and_a_refused_one_stops_no_other(fusefuzz
 
 def test_a_partial_replay_is_inconclusive_which_only_strict_makes_a_status(fusefuzz, tmp_path):
     (tmp_path / "partial.py").write_text(ADDMM.format(options="{'_pre_fusion_custom_pass': lambda nodes: nodes}"))
-    for flags, status in ((["--out", "lax"], 0), (["--out", "strict", "--strict"], 4)):
+    for flags, status in ((["--out", "lax", "--no-strict"], 0), (["--out", "strict"], 4)):
         result = fusefuzz("check", "partial.py", "--device", "fake-cuda", "--workers", 1, *flags)
         assert (result.returncode, verdicts(result)) == (status, [("partial.py", "inconclusive")])
         assert "WARNING: partial.py: it was replayed without config _pre_fusion_custom_pass" in result.stderr
