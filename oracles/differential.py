@@ -4,15 +4,12 @@ import contextlib
 import functools
 import re
 import subprocess
-from collections.abc import Callable, Mapping
 
 from torch._dynamo.exc import ObservedException, TorchRuntimeError
 
 from oracles.draws import check_draws
-from oracles.envelope import Envelope
 from oracles.numeric import check_numbers
-from oracles.observation import Function, InputMaker, observe
-from oracles.pieces import Sample
+from oracles.observation import Function, InputMaker, observe, rerun_of
 from oracles.structure import check_aliasing, check_strides, check_types
 from oracles.verdict import Kind, Status, Verdict, failure
 
@@ -58,10 +55,8 @@ def compare_metered(
     if wrong_type := check_types(expected, actual):
         return wrong_type
     with meter:
-        envelope = _envelope_of(reference, make_inputs, gradients, draws_alike)
-        numbers = check_numbers(
-            expected, actual, envelope, functools.partial(check_draws, reference, candidate, make_inputs, gradients)
-        )
+        by_draws = functools.partial(check_draws, reference, candidate, make_inputs, gradients)
+        numbers = check_numbers(expected, actual, rerun_of(reference, make_inputs, gradients), by_draws, draws_alike)
         if numbers.failed:
             return numbers
         return check_aliasing(expected, actual) or check_strides(expected, actual) or numbers
@@ -70,13 +65,7 @@ def compare_metered(
 def compare_with_float64(function: Function, make_inputs: InputMaker, *, gradients: bool = False) -> Verdict:
     """Judge `function`'s own kernels against the same operators in float64, on aligned copies on the CPU."""
     seen = observe(function, make_inputs(), gradients)
-    return check_numbers(seen, None, _envelope_of(function, make_inputs, gradients))
-
-
-def _envelope_of(
-    function: Function, make_inputs: InputMaker, gradients: bool, keeps_draws: bool = False
-) -> Callable[[Mapping[int, Sample]], Envelope]:
-    return lambda samples: Envelope(function, make_inputs, gradients, samples, keeps_draws)
+    return check_numbers(seen, None, rerun_of(function, make_inputs, gradients))
 
 
 def root_cause(error: BaseException) -> BaseException:

@@ -5,16 +5,18 @@ of runs. That holds for any distribution, so nothing has to be known about the o
 """
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from oracles.envelope import effort_for
 from oracles.observation import Function, InputMaker, Observation, observe
 from oracles.replay import is_finite
 from oracles.rounding import unit
+from oracles.tape import DRAWS, Tape
 from oracles.verdict import PASSED, Kind, Status, Verdict
 
 RUNS = 32
@@ -23,13 +25,22 @@ ONE_SIDED = 0.9
 # A difference counts from this share of the values, so that rounding never does.
 MARGIN = 0.04
 MAX_ELEMENTS = 512
+# A single result is out of place this many deviations from so many others, if each draw had at least so many numbers.
+FAR_OUT, FEW_RUNS, MANY_DRAWS = 16.0, 8, 64
 _STATISTICS = ("mean size", "mean", "deviation", "minimum", "maximum", "share of non-finite values")
 
 
 def check_draws(
-    reference: Function, candidate: Function, make_inputs: InputMaker, gradients: bool, positions: Collection[int]
+    reference: Function,
+    candidate: Function,
+    make_inputs: InputMaker,
+    gradients: bool,
+    tape: Tape,
+    positions: Collection[int],
 ) -> Verdict:
     """For the numbers at `positions`: some statistics of each tensor, and its first elements one by one."""
+    if not effort_for(tape).widened:
+        return Verdict(Status.INCONCLUSIVE, detail=f"it {DRAWS}, and is too large to be run {2 * RUNS} times")
 
     def runs(function: Function, jitter: float = 0.0) -> list[dict[int, Tensor]]:
         return [
@@ -59,7 +70,38 @@ def check_draws(
             f"{label} has another distribution: over {RUNS} runs its {what} is about "
             f"{got[:, worst].median():.4g}, and {want[:, worst].median():.4g} in eager"
         )
-        return Verdict(Status.FAILED, kind, detail, by_draws=True)
+        return Verdict(Status.FAILED, kind, detail, by_draws=True, outline=f"{label} has another distribution")
+    return PASSED
+
+
+def check_one_draw(
+    reseeded: Callable[[int], Observation], actual: Observation, tape: Tape, positions: Collection[int]
+) -> Verdict:
+    """For a candidate that cannot be run again: whether its outputs lie far outside those of eager with other seeds.
+
+    That tells only of sums of many small effects. After a few draws, or a choice among many, any result may be rare.
+    """
+    numbers, drawn = actual.numbers(), tape.depending_on(lambda step: step.is_open)
+    made = [place for step in tape.steps for place in step.made if place.storage in drawn]
+    chooses = any(not place.dtype.is_floating_point and place.dtype.itemsize > 1 for place in made)
+    few = any(step.is_open and step.made[0].numel < MANY_DRAWS for step in tape.steps if step.made)
+    outputs = [i for i in positions if numbers[i][0] is Kind.VALUES and numbers[i][2].is_floating_point()]
+    if chooses or few or not outputs:
+        return PASSED
+    first = reseeded(0).numbers()
+
+    def measured(seen: Observation) -> dict[int, Tensor]:
+        own, statistics = seen.numbers(), _measured(seen, outputs)
+        gaps = {i: (own[i][2].detach() - first[i][2].detach()).abs().nan_to_num(0.0, 0.0).double() for i in outputs}
+        return {i: torch.cat([statistics[i][:3], gaps[i].mean().cpu()[None]]) for i in outputs}
+
+    runs, ours = [measured(reseeded(seed)) for seed in range(1, FEW_RUNS + 1)], measured(actual)
+    for position in outputs:
+        want, (kind, label, tensor) = torch.stack([run[position] for run in runs]), numbers[position]
+        margin = FAR_OUT * want.std(0) + max(MARGIN, 8 * unit(tensor.dtype)) * want[:, 0].max()
+        if ((ours[position] - want.mean(0)).abs() > margin).any():
+            detail = f"{label} is random, but unlike that of any of {FEW_RUNS} runs of eager with other seeds"
+            return Verdict(Status.FAILED, kind, detail, by_draws=True)
     return PASSED
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from oracles.pieces import PIECE, computable, pieces
-from oracles.rounding import SUMMING_COARSELY, Rounding, rounding_of, underflow, unit
+from oracles.rounding import SUMMING_COARSELY, Rounding, divides_whole, rounding_of, underflow, unit
 from oracles.tape import Place, Step, Tape, Unjudgeable, flatten
 from oracles.wide_forms import WIDE_FORMS
 
@@ -21,9 +21,10 @@ class Program:
     def __init__(self, tape: Tape, kept: list[Place], widened: bool) -> None:
         self.tape, self.widened = tape, widened
         self.steps = dict(enumerate(tape.steps))  # those that can be replayed
-        narrowest = max((unit(place.dtype) for step in tape.steps for place in step.made), default=0.0)
-        self.roundings = [rounding_of(step, narrowest) for step in tape.steps]
-        self.narrow: set[int] = set()  # steps that have no float64 form
+        self.narrowest = max((unit(place.dtype) for step in tape.steps for place in step.made), default=0.0)
+        self.roundings = [rounding_of(step, self.narrowest) for step in tape.steps]
+        # Steps that have no float64 form. A whole quotient has none: 0.5 // 0.1 depends on how 0.1 was rounded.
+        self.narrow = {i for i, step in self.steps.items() if widened and divides_whole(step.name, step.kwargs)}
         last_use = {place.storage: i for i, step in self.steps.items() for place in (*step.operands, *step.made)}
         # A result that nothing reads may have any shape, as a batch norm's statistics do in evaluation.
         self.read = {place.storage for step in tape.steps for place in step.operands} | {p.storage for p in kept}
@@ -98,7 +99,7 @@ class Replay:
             for place in step.made:
                 if place.dtype.is_floating_point:
                     relative = unit(place.dtype) + rounding.drift
-                    _jitter(self.view(place), self._noise, relative, floor + underflow(place.dtype))
+                    jitter(self.view(place), self._noise, relative, floor + underflow(place.dtype))
 
     def _compute(self, index: int, instead: Reader | None) -> Tensor | float:
         """Stores the step's results, and gives their absolute error."""
@@ -122,11 +123,11 @@ class Replay:
         if self._noise and step.made[0].numel:
             if rounding.centres and step.results[0]:
                 shift = rounding.centres * _centred_size(step, args, results)
-                _jitter(self.view(step.results[0]), self._noise, 0.0, shift)
+                jitter(self.view(step.results[0]), self._noise, 0.0, shift)
             if rounding.per_row:
                 return _row_size(step, args, results[0]).mul_(rounding.per_row)
             if rounding.shifts:
-                return rounding.shifts * magnitude(args[0].nan_to_num(0.0, 0.0, 0.0))
+                return rounding.shifts * magnitude(torch.as_tensor(args[0]).nan_to_num(0.0, 0.0, 0.0))
             if rounding.gated:
                 return _gated_size(args, step.made[0]).mul_(rounding.absolute)
         return rounding.absolute
@@ -174,7 +175,7 @@ class Replay:
             value = value.masked_fill(value.isinf(), self._stand_in)
         if self._noise and rounding.operands:
             value = value.clone(memory_format=torch.contiguous_format)
-            _jitter(value, self._noise, rounding.operands, None)
+            jitter(value, self._noise, rounding.operands, None)
             return value
         return value.clone() if arg.offset else value
 
@@ -189,7 +190,7 @@ def is_finite(tensor: Tensor) -> bool:
     return not tensor.is_floating_point() or math.isfinite(magnitude(tensor))
 
 
-def _jitter(tensor: Tensor, noise: Noise, relative: float, floor: Tensor | float | None) -> None:
+def jitter(tensor: Tensor, noise: Noise, relative: float, floor: Tensor | float | None) -> None:
     """In place, and once for each element of a broadcast tensor. An infinity stays what it is."""
     stored = tuple(slice(None if stride else 1) for stride in tensor.stride())
     floors = pieces(floor.expand(tensor.shape)[stored]) if isinstance(floor, Tensor) else None

@@ -3,9 +3,11 @@
 import functools
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from oracles.choices import arguments
 from oracles.tape import Place, Step
 
 TF32_UNIT = 2.0**-10
@@ -21,6 +23,13 @@ _EXACT = frozenset({
 })  # fmt: skip
 # These select too, but may bring in a scalar that the dtype cannot hold.
 _SELECTING = frozenset({"clamp", "clamp_min", "clamp_max", "hardtanh", "nan_to_num", "full", "full_like", "fill"})
+# These jump at a value of an operand, and take that operand as it is. Only their results are rounded.
+_DECIDING = frozenset({
+    "threshold", "hardshrink", "heaviside", "copysign", "histc", "hardtanh_backward", "hardshrink_backward",
+    "softshrink_backward", "leaky_relu_backward", "hardsigmoid_backward",
+})  # fmt: skip
+# So do these, which may subtract a rounded multiple of the divisor.
+_REMAINDERS = frozenset({"remainder", "fmod", "frac"})
 # IEEE 754 fixes what these make of an infinity. Elsewhere an equivalent formula may turn one into NaN.
 _STRICT = _EXACT | _SELECTING | {"add", "sub", "rsub", "mul", "div", "tanh", "sigmoid"}
 # Usual formulas for these subtract from 1, so their error is absolute rather than relative to the result.
@@ -79,6 +88,16 @@ def multiplications(step: Step) -> int:
     return 0
 
 
+def divides_whole(name: str, kwargs: dict[str, Any]) -> bool:
+    return name == "floor_divide" or (name == "div" and kwargs.get("rounding_mode") == "floor")
+
+
+def rounds_operands(name: str, kwargs: dict[str, Any]) -> bool:
+    """Whether a right kernel for this operator may act as if its operands were a little off."""
+    takes_as_is = name in _EXACT or name in _SELECTING or name in _DECIDING or name in _REMAINDERS
+    return bool(kwargs.get("decimals")) or not (takes_as_is or divides_whole(name, kwargs))
+
+
 def rounding_of(step: Step, narrowest: float) -> Rounding:
     """`narrowest` is the unit of the program's narrowest dtype, to which a fused kernel may round."""
     name, operands, results = step.name, step.operands, step.made
@@ -91,6 +110,10 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
         return Rounding(results=narrows)
     if name in _SELECTING and results:
         return Rounding(results=not _holds_exactly(step))
+    if not rounds_operands(name, step.kwargs):
+        return Rounding(results=True, strict=False, shifts=coarsest if name in _REMAINDERS else 0.0)
+    if name in _SCATTERING and not arguments(step.op, step.args, step.kwargs).get("accumulate", True):
+        return Rounding()
     if step.op.namespace not in ("aten", "prims"):
         coarsest = max(
             coarsest, unit(torch.float32)

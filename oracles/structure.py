@@ -14,7 +14,7 @@ from oracles.verdict import Kind, Status, Verdict, failure
 def check_types(expected: Observation, actual: Observation) -> Verdict | None:
     if len(expected.outputs) != len(actual.outputs):
         return failure(Kind.SHAPE, f"{len(actual.outputs)} outputs, expected {len(expected.outputs)}")
-    for (kind, label, want), (_, _, got) in zip(expected.numbers(), actual.numbers(), strict=True):
+    for (kind, label, want), (_, _, got) in zip(expected.tensors(), actual.tensors(), strict=True):
         if want.shape != got.shape:
             detail = f"{label} has shape {tuple(got.shape)}, expected {tuple(want.shape)}"
             return failure(Kind.SHAPE if kind is Kind.VALUES else kind, detail)

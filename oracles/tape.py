@@ -4,15 +4,16 @@ A tensor is recorded as a place in a storage. Views, in-place updates and aliase
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from oracles import choices
+from oracles.modes import PlainCalls, draws, name_of, written_by
 from oracles.pieces import PIECE
 from oracles.undefined import OpenElements, why_undefined
 
@@ -42,7 +43,8 @@ class Step:
     """`args` and `kwargs` have a Place for each tensor, and `operands` lists them.
 
     `written` are the operands that the operator changes, and `results` has None for what is not a new tensor.
-    `obstacle` says why the step cannot be replayed.
+    `obstacle` says why the step cannot be replayed. It `is_open` if nothing can be known of its result from one run:
+    it draws, or torch does not define it. It `chooses` if torch allows it several results.
     """
 
     op: Any
@@ -53,21 +55,24 @@ class Step:
     written: list[Place]
     tf32: bool
     obstacle: str | None
+    is_open: bool = False
+    chooses: bool = False
 
     @property
     def name(self) -> str:
-        """Without the overload, and the same for an update in place."""
-        return _name_of(self.op)
+        return name_of(self.op)
 
     @property
     def made(self) -> list[Place]:
         return [place for place in self.results if place] + self.written
 
 
-class Tape(TorchDispatchMode):
-    """It keeps no intermediate result alive, so a recorded run needs little more memory than a plain one."""
+class Tape(PlainCalls):
+    """It keeps no intermediate result alive, so a recorded run needs little more memory than a plain one.
 
-    supports_higher_order_operators = True
+    It `has_gaps` if a replay may not vary as the run could: values went through Python, memory was left as it was
+    found, or a call had a choice. `ties` has those choices that are indices, by their storage.
+    """
 
     def __init__(self, keeps_draws: bool = False) -> None:
         """With `keeps_draws`, what a random operator gave counts as an input."""
@@ -77,6 +82,8 @@ class Tape(TorchDispatchMode):
         self.initial: dict[int, Tensor] = {}  # the contents of each storage that the run did not make
         self.borrowed: set[int] = set()  # those of `initial` that are no copy: they are large, and nothing writes them
         self.sizes: dict[int, int] = {}
+        self.has_gaps = False
+        self.ties: dict[int, choices.Ties] = {}
         self._dtypes: dict[int, torch.dtype] = {}
         self._open = OpenElements()
         self._seen: list[StorageWeakRef] = []  # keeps the storages' addresses distinct, but not their data
@@ -98,7 +105,19 @@ class Tape(TorchDispatchMode):
 
     def obstacle(self, place: Place) -> str | None:
         """Why a result that lies there cannot be judged."""
-        return self._open.REASON if place.storage in self._open.marks else self._oddity(place)
+        return self._open.REASON if self.is_undefined(place) else self._oddity(place)
+
+    def depending_on(self, is_source: Callable[[Step], bool]) -> set[int]:
+        """The storages that such steps make, and those that are computed from them."""
+        reached: set[int] = set()
+        for step in self.steps:
+            if is_source(step) or any(place.storage in reached for place in step.operands):
+                # Python reads the value of a step that makes nothing, and anything may depend on it.
+                reached.update([place.storage for place in step.made] or self.sizes)
+        return reached
+
+    def is_undefined(self, place: Place) -> bool:
+        return place.storage in self._open.marks
 
     def _oddity(self, place: Place) -> str | None:
         is_plain = place.dtype == self._dtypes[place.storage] and not place.dtype.is_complex
@@ -114,58 +133,54 @@ class Tape(TorchDispatchMode):
             return [self._placed(item) for item in value]
         return self.place(value) if isinstance(value, Tensor) else value
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(func, torch._ops.HigherOrderOperator):
-            return self._inner_calls(func, args, kwargs or {})
-        kwargs = kwargs or {}
+    def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         placed_args, placed_kwargs = self._placed(args), {key: self._placed(value) for key, value in kwargs.items()}
-        schema = func._schema.arguments
-        given = dict(zip((argument.name for argument in schema), placed_args, strict=False)) | placed_kwargs
-        written = places_in([given.get(a.name) for a in schema if a.alias_info is not None and a.alias_info.is_write])
-        if "batch_norm" in func.__name__ and given.get("training") and not written:  # its schema does not say so
-            written = places_in([given.get("running_mean"), given.get("running_var")])
-        if torch.Tag.inplace_view in func.tags:
-            written = []
+        name, written = name_of(op), [self.place(tensor) for tensor in written_by(op, args, kwargs)]
         for place in written:
             self._copy(place.storage)
-        undefined = func.namespace in ("aten", "prims") and why_undefined(_name_of(func), args, kwargs)
-        result = func(*args, **kwargs)
+            self.ties.pop(place.storage, None)
+        undefined = why_undefined(name, args, kwargs) if op.namespace in ("aten", "prims") else None
+        result = op(*args, **kwargs)
         new = [t if isinstance(t, Tensor) and self._is_new(t) else None for t in flatten(result)]
         results = [None if t is None else self.place(t, made_here=True) for t in new]
+        is_read = torch.Tag.data_dependent_output in op.tags
+        self.has_gaps |= is_read or "empty" in name or name == "lift_fresh"
         # Anything else is a view, which a Place already describes.
-        if written or any(results) or torch.Tag.data_dependent_output in func.tags:
-            operands = places_in(list(given.values()))
-            obstacle = next(filter(None, map(self._oddity, operands + places_in(results))), None)
-            obstacle = obstacle or undefined or self._open.follow(func, _name_of(func), args, kwargs, result)
-            if torch.Tag.nondeterministic_seeded in func.tags and _draws(func, given):
-                if self._keeps_draws and isinstance(result, Tensor) and (operands == written or "like" in str(func)):
+        if written or any(results) or is_read:
+            operands = places_in([placed_args, list(placed_kwargs.values())])
+            undefined = undefined or self._open.follow(op, name, args, kwargs, result)
+            if draws(op, args, kwargs):
+                if self._keeps_draws and isinstance(result, Tensor) and (operands == written or "like" in name):
                     self._keep(result)
                     return result
-                obstacle = f"{func} {DRAWS}"
-            tf32 = any(place.device.type == "cuda" for place in operands) and _allows_tf32(func)
-            self.steps.append(Step(func, placed_args, placed_kwargs, operands, results, written, tf32, obstacle))
+                undefined = f"{op} {DRAWS}"
+            chooses = op.namespace == "aten" and self._has_choice(name, choices.arguments(op, args, kwargs), result)
+            obstacle = undefined or next(filter(None, map(self._oddity, operands + places_in(results))), None)
+            tf32 = any(place.device.type == "cuda" for place in operands) and _allows_tf32(name)
+            self.steps.append(
+                Step(
+                    op, placed_args, placed_kwargs, operands, results, written, tf32, obstacle, bool(undefined), chooses
+                )
+            )
         return result
+
+    def call_opaque(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError(f"it calls {op}")
+
+    def _has_choice(self, name: str, given: dict[str, Any], result: Any) -> bool:
+        if not choices.has_choice(name, given, result):
+            return False
+        self.has_gaps = True
+        if given.get("sorted", True) and (ties := choices.ties_of(name, given, result)):
+            self.ties[self.place(result[1]).storage] = ties
+        return True
 
     def _keep(self, drawn: Tensor) -> None:
         places = [self.place(drawn), self.place(drawn.clone())]
         self.steps.append(Step(torch.ops.aten.copy_.default, places, {}, places, [None], places[:1], False, None))
 
-    def _inner_calls(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """A higher-order operator is recorded as the calls that it makes. Those of a Triton kernel cannot be seen."""
-        if "kernel" in func.name() or (plain := func.py_kernels.get(DispatchKey.CompositeExplicitAutograd)) is None:
-            raise NotImplementedError(f"it calls {func}")
-        with self:
-            if func is not torch.ops.higher_order.cond:
-                return plain(*args, **kwargs)
-            condition, if_true, if_false, operands = args
-            return (if_true if condition else if_false)(*operands)
-
     def _is_new(self, tensor: Tensor) -> bool:
         return tensor.untyped_storage()._cdata not in self.sizes
-
-
-def _name_of(op: Any) -> str:
-    return str(op.overloadpacket.__name__.removesuffix("_"))
 
 
 def places_in(value: Any) -> list[Place]:
@@ -176,14 +191,12 @@ def flatten(value: Any) -> list[Any]:
     return [leaf for item in value for leaf in flatten(item)] if isinstance(value, list | tuple) else [value]
 
 
-def _draws(func: Any, given: dict[str, Any]) -> bool:
-    if "attention" in func.__name__:
-        return bool(given.get("dropout_p"))
-    return "dropout" not in func.__name__ or (given.get("train") is not False and given.get("p") != 0)
-
-
-def _allows_tf32(func: Any) -> bool:
+def _allows_tf32(name: str) -> bool:
     """A product with a vector uses none in eager, but a compiler may make it a product of matrices."""
-    name = func.overloadpacket.__name__.removesuffix("_")
     multiplies = name.endswith(("mm", "mv", "dot", "addmm_activation"))
-    return "conv" in name or (multiplies and torch.backends.cuda.matmul.allow_tf32)
+    return "conv" in name or (multiplies and multiplies_in_tf32())
+
+
+def multiplies_in_tf32() -> bool:
+    """Asking `allow_tf32` would raise in a program that has set `fp32_precision`, which follows both."""
+    return bool(torch.backends.cuda.matmul.fp32_precision == "tf32")

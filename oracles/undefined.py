@@ -1,4 +1,4 @@
-"""Calls whose result torch leaves open, so that two right implementations may differ."""
+"""Calls that have no defined result, so that nothing which depends on one can be judged."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,8 +44,6 @@ class OpenElements:
 
 def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
     """For an ATen operator, by its name without a closing underscore."""
-    if name in ("index_put", "scatter", "index_copy") and _collides(name, args, kwargs):
-        return f"{name} writes one element twice, and either value may stay"
     if name in ("native_batch_norm", "cudnn_batch_norm") and args[5]:
         storages = [arg.untyped_storage()._cdata if isinstance(arg, Tensor) else i for i, arg in enumerate(args[:5])]
         if any(storages.count(written) > 1 for written in storages[3:]):
@@ -63,16 +61,3 @@ def _overflowing(source: Tensor, target: torch.dtype) -> Tensor | None:
     limits = torch.iinfo(target)
     fits = (source > limits.min - 1.0) & (source < limits.max + 1.0)
     return None if fits.all() else ~fits
-
-
-def _collides(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    counts = torch.zeros(args[0].shape, dtype=torch.int32, device=args[0].device)
-    if name == "index_put":
-        if (args[3:] or [kwargs.get("accumulate")])[0] or args[2].numel() == 1:
-            return False
-        counts = torch.ops.aten.index_put(counts, args[1], counts.new_ones(()), True)
-    elif name == "index_copy":
-        return bool(args[2].unique().numel() < args[2].numel())
-    elif isinstance(args[3], Tensor) and "reduce" not in kwargs:
-        counts.scatter_add_(args[1], args[2].long(), torch.ones_like(args[2], dtype=torch.int32))
-    return bool((counts > 1).any())

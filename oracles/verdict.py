@@ -38,6 +38,7 @@ class Verdict:
     `non_finite` that it shows only where eager has NaN or infinity.
     For an exception, `error` is the exception. For an alias, `output` is its
     position, or None if it is the only output and in eager has a storage of its own.
+    `outline` is the detail without the values of any element.
     """
 
     status: Status
@@ -49,6 +50,7 @@ class Verdict:
     beyond_defaults: bool | None = None
     by_draws: bool = False
     non_finite: bool = False
+    outline: str = ""
 
     @property
     def failed(self) -> bool:

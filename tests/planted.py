@@ -148,7 +148,7 @@ def stalls_the_oracles(graph):
     from oracles import differential
 
     relu_as_clamp(graph)
-    differential.Envelope = lambda *_: time.sleep(3600)
+    differential.check_numbers = lambda *_: time.sleep(3600)
 
 
 def drops_permute(graph):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from oracles import Kind, Status, compare, compare_with_float64
-from oracles.envelope import EFFORTS
+from oracles.bounds import EFFORTS
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 
@@ -111,7 +111,7 @@ def test_what_both_sides_refuse_is_invalid():
 @pytest.mark.parametrize(
     ("reference", "candidate", "dtype"),
     [
-        (lambda x: (x + 1e9) - 1e9, lambda x: x + 0, torch.float32),
+        (lambda x: (x + 1e9) - 1e9, lambda x: x + 1, torch.float32),
         (lambda x: (x * 6e4) / 6e4, lambda x: x + 0, torch.float16),
     ],
 )
@@ -183,7 +183,7 @@ def test_an_update_of_a_broadcast_tensor_is_judged():
 @pytest.fixture(params=["in float64", "as a large program"])
 def any_effort(request, monkeypatch):
     if request.param == "as a large program":
-        monkeypatch.setattr("oracles.envelope.EFFORTS", EFFORTS[-1:])
+        monkeypatch.setattr("oracles.bounds.EFFORTS", EFFORTS[-1:])
 
 
 @pytest.mark.parametrize("mask_is_input", [False, True])

@@ -60,17 +60,17 @@ def test_rounding_of_large_scores_is_no_other_distribution():
 
 
 @pytest.mark.parametrize(
-    "function",
+    ("function", "status"),
     [
-        lambda x, order: x.index_put((torch.zeros(8, dtype=torch.long),), x[order]),
-        lambda x, order: (x * 1e3).to(torch.int8)[order],
+        (lambda x, order: x.index_put((torch.zeros(8, dtype=torch.long),), x[order]), Status.PASSED),
+        (lambda x, order: (x * 1e3).to(torch.int8)[order], Status.INCONCLUSIVE),
     ],
     ids=["one element written twice", "a float out of an integer's range"],
 )
-def test_an_undefined_result_is_no_failure(function):
+def test_an_undefined_result_is_no_failure(function, status):
     forward, backward = torch.arange(8), torch.arange(8).flip(0)
     verdict = compare(lambda x: function(x, forward), lambda x: function(x, backward), inputs)
-    assert verdict.status is Status.INCONCLUSIVE
+    assert verdict.status is status
 
 
 def test_a_clamp_of_whole_numbers_is_exact():

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from oracles import Kind, Status, compare, envelope, numeric, pieces
+from oracles import Kind, Status, bounds, compare, numeric, pieces
 from tests.oracles.test_differential import fused, in_pieces, maker
 
 AFFINE = ((16,), (1024, 33), (33, 16))
@@ -16,7 +16,7 @@ AFFINE = ((16,), (1024, 33), (33, 16))
 
 @pytest.fixture(params=[1, 2], ids=["few replays", "own dtype"])
 def as_if_large(request, monkeypatch):
-    monkeypatch.setattr(envelope, "EFFORTS", (dataclasses.replace(envelope.EFFORTS[request.param], work=1e99),))
+    monkeypatch.setattr(bounds, "EFFORTS", (dataclasses.replace(bounds.EFFORTS[request.param], work=1e99),))
     monkeypatch.setattr(numeric, "JUDGED_ELEMENTS", 2000)
     monkeypatch.setattr(pieces, "PIECE", 3000)
 
@@ -97,14 +97,14 @@ def test_an_operator_without_a_float64_form_runs_in_its_own_dtype(then):
 @pytest.mark.parametrize("other", [lambda x: torch.fft.fft(x).abs(), lambda x: x.view(torch.int32) + 1])
 def test_what_has_no_reference_does_not_hide_a_fault_beside_it(other):
     assert compare(lambda x: (other(x), x + 1), lambda x: (other(x), x + 2), maker((64,))).kind is Kind.VALUES
-    assert compare(lambda x: other(x) + 1, lambda x: other(x) + 2, maker((64,))).status is Status.INCONCLUSIVE
+    assert compare(lambda x: other(x) + 1, lambda x: other(x) + 2, maker((64,))).kind is Kind.VALUES
 
 
 def test_a_random_number_that_python_reads_raises_no_alarm():
     def shifted(x):
         return x + torch.rand(()).item()
 
-    assert compare(shifted, shifted, maker((64,))).status is Status.INCONCLUSIVE
+    assert compare(shifted, shifted, maker((64,))).status is Status.PASSED
 
 
 def test_the_branch_that_a_cond_takes_is_judged():

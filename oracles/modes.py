@@ -1,0 +1,62 @@
+"""What the dispatch modes that watch or vary a run of eager have in common."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
+from torch.utils._pytree import tree_leaves
+
+from oracles.choices import arguments
+
+
+class PlainCalls(TorchDispatchMode):
+    """Hands `call` each operator call on plain tensors. A subclass and a higher-order operator are seen from inside."""
+
+    supports_higher_order_operators = True
+
+    def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def call_opaque(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """For a higher-order operator whose calls cannot be seen, such as a Triton kernel's launch."""
+        return op(*args, **kwargs)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not isinstance(func, torch._ops.HigherOrderOperator):
+            is_wrapped = any(map(is_traceable_wrapper_subclass_type, types))
+            return NotImplemented if is_wrapped else self.call(func, args, kwargs)
+        if "kernel" in func.name() or (plain := func.py_kernels.get(DispatchKey.CompositeExplicitAutograd)) is None:
+            return self.call_opaque(func, args, kwargs)
+        with self:
+            if func is not torch.ops.higher_order.cond:
+                return plain(*args, **kwargs)
+            condition, if_true, if_false, operands = args
+            return (if_true if condition else if_false)(*operands)
+
+
+def name_of(op: Any) -> str:
+    """Without the overload, and the same for an update in place."""
+    return str(op.overloadpacket.__name__.removesuffix("_"))
+
+
+def written_by(op: Any, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    """The operands whose elements a call changes."""
+    if torch.Tag.inplace_view in op.tags or not (op._schema.is_mutable or "batch_norm" in op.__name__):
+        return []
+    given = arguments(op, args, kwargs)
+    names = [a.name for a in op._schema.arguments if a.alias_info is not None and a.alias_info.is_write]
+    if not names and given.get("training"):  # a batch norm's schema does not say so
+        names = ["running_mean", "running_var"]
+    return [leaf for leaf in tree_leaves([given.get(name) for name in names]) if isinstance(leaf, Tensor)]
+
+
+def draws(op: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
+    given = arguments(op, args, kwargs)
+    if "attention" in op.__name__:
+        return bool(given.get("dropout_p"))
+    return "dropout" not in op.__name__ or (given.get("train") is not False and given.get("p") != 0)
