@@ -26,6 +26,7 @@ class Harness:
     root: Path
     summary: Summary | None = None
     devices: Sequence[str] = field(default_factory=tuple)
+    torch_path: str = ""
 
 
 def workers_for(workers: int | None, devices: Sequence[str] | None, pools: int = 1) -> tuple[int, bool]:
@@ -67,9 +68,10 @@ def harnessed(
         harness, remote = None, 0.0
         try:
             with run_folder.space_reserved(root), workers_of() as executor:
-                harness = Harness(Runner.open(executor, custom), root, devices=devices or ())
+                runner = Runner.open(executor, custom)
+                harness = Harness(runner, root, None, devices or (), str(Path(runner.catalog.home, "torch")))
                 for device in devices or ():
-                    harness.runner.catalog.require_device(device)
+                    runner.catalog.require_device(device)
                 try:
                     yield harness
                 finally:
@@ -77,6 +79,7 @@ def harnessed(
         finally:
             if harness and (summary := harness.summary):
                 summary.command, summary.started = command, summary.started or stamp
+                summary.torch_path = harness.torch_path
                 summary.seconds = round(summary.seconds + time.monotonic() - began, 1)
                 summary.cpu_seconds = round(summary.cpu_seconds + cpu_seconds() - cpu_before + remote, 1)
                 summary.devices = {device: harness.runner.catalog.hardware(device) for device in harness.devices}

@@ -55,7 +55,7 @@ def diff(
         pools = functools.partial(sides.Pools, subject, *workers_for(options.workers, devices, pools=2), custom)
         with harnessed("diff", options.out, None, devices, custom, resume=options.resume, workers_of=pools) as harness:
             plan, reviewer = prepared(harness, subject, settled(plan, harness.runner.catalog), claims)
-            display.print_start(harness.runner, plan)
+            display.print_start(harness, plan)
             with display.progress() as status:
                 view = display.CampaignView(status, started, plan.seconds)
                 summary = run_campaign(harness, plan, started, view, reviewer)

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.plan import Plan
 from fuzzer.model.case import Case
 from fuzzer.model.findings import Effect, Finding, Novelty
@@ -18,7 +19,6 @@ from fuzzer.model.summary import Summary
 from fuzzer.report.causes import by_cause
 from fuzzer.report.changes import counted
 from fuzzer.report.issue import title_of
-from fuzzer.runner.runner import Runner
 
 LOG_EVERY_SECONDS = 15.0
 
@@ -105,10 +105,10 @@ def standing(finding: Finding) -> str:
     return f"{word}, {confirmation[finding.confirmed]}"
 
 
-def print_start(runner: Runner, plan: Plan) -> None:
-    selection, width = plan.search.selection, runner.executor.width
-    place = f"torch {runner.catalog.torch} on {', '.join(selection.devices)}"
-    aim = f"; aimed at {', '.join(selection.passes)}" * bool(selection.passes)
+def print_start(harness: Harness, plan: Plan) -> None:
+    selection, width = plan.search.selection, harness.runner.executor.width
+    place = f"torch {harness.runner.catalog.torch} ({harness.torch_path}) on {', '.join(selection.devices)}"
+    aim = f"; aimed at {', '.join(selection.passes)}" if selection.passes else ""
     console.print(f"{place}; seed {plan.search.seed}; {counted(width, 'worker')}{aim}")
 
 

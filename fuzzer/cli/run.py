@@ -16,7 +16,7 @@ def run(options: RunOptions) -> None:
     devices, custom = plan.search.selection.devices or None, shared.custom_passes(options.custom_pass)
     with harnessed("run", options.out, options.workers, devices, custom, options.scheduler, options.resume) as harness:
         plan = settled(plan, harness.runner.catalog)
-        display.print_start(harness.runner, plan)
+        display.print_start(harness, plan)
         with display.progress() as status:
             summary = run_campaign(harness, plan, started, display.CampaignView(status, started, plan.seconds))
     display.print_summary(summary, harness.root)

@@ -19,7 +19,7 @@ from fuzzer.diff.patches import PACKAGE
 from fuzzer.model.errors import InputError, WorkerBug
 from fuzzer.model.passes import CustomPass
 from fuzzer.model.requests import HEADER_CACHE, MapPasses, ReadCatalog, Request, SurveyPass
-from fuzzer.runner.installation import PACKAGES_HOME, Installation, inherited_path
+from fuzzer.runner.installation import PACKAGES_HOME, Installation, holds
 from fuzzer.runner.pool import LocalPool
 from fuzzer.runner.runner import Runner
 
@@ -59,6 +59,11 @@ class Subject:
     notes: tuple[str, ...] = ()
 
     @property
+    def torch_path(self) -> str:
+        """The torch under review. The overlay of a patch is temporary, so it goes by the torch that it lies on."""
+        return str((self.base if self.is_patch else self.head).home / PACKAGE)
+
+    @property
     def digest(self) -> str:
         texts = [side.text_of(file) for file in self.files or () for side in (self.base, self.head)]
         return hashlib.sha256(json.dumps([self.base.installation.python, texts]).encode()).hexdigest()
@@ -80,7 +85,8 @@ def of_patch(patch: str, scratch: Path) -> Subject:
 def of_interpreter(python: str, scratch: Path) -> Subject:
     """The other interpreter needs only torch. It borrows the rest, but never the folder in which our own torch lies."""
     head, lent = _ours(scratch), scratch / "lent"
-    path = (str(lent), *(entry for entry in inherited_path() if not Path(entry, PACKAGE).is_dir()))
+    inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    path = (str(lent), *(entry for entry in inherited if not holds(entry, PACKAGE)))
     python = os.path.abspath(python) if os.sep in python else python
     installation = dataclasses.replace(head.installation, python=python, path=path)
     home, version, lacks = _inquire(installation)
@@ -93,8 +99,9 @@ def of_interpreter(python: str, scratch: Path) -> Subject:
     for package in (PACKAGES_HOME / "fuzzer", PACKAGES_HOME / "oracles", *borrowed):
         (lent / package.name).symlink_to(package)
     files = _differing(home, head.home)
-    notes = [f"{python} has the very same torch as this interpreter"] * home.samefile(head.home)
-    return Subject(Side(installation, home), head, files if len(files) <= MAX_AIMED_FILES else None, False, (*notes,))
+    which = "the very same torch as this interpreter" if home.samefile(head.home) else f"the torch in {home / PACKAGE}"
+    notes = (f"{python} has {which}",)
+    return Subject(Side(installation, home), head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
 
 
 def _ours(scratch: Path) -> Side:

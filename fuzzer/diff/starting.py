@@ -26,6 +26,7 @@ def prepared(harness: Harness, subject: Subject, plan: Plan, fixes: dict[str, En
     # A pass that the change removes keeps its cases.
     catalog = dataclasses.replace(head.catalog, targets=base.catalog.targets | head.catalog.targets)
     harness.runner = dataclasses.replace(head, catalog=catalog)
+    harness.torch_path = subject.torch_path
     blocks = blocks_of(subject, base, head)
     plan = aimed(plan, catalog, blocks, list(fixes.values()))
     if subject.is_patch and not subject.files:

@@ -1,5 +1,6 @@
 """`fusefuzz run` as users call it. Each test starts its own workers, so each checks several things."""
 
+import importlib.util
 import os
 import signal
 import sqlite3
@@ -36,14 +37,17 @@ def test_a_faulty_pass_is_found_confirmed_and_minimized(fusefuzz, tmp_path):
     assert (again.returncode, "already holds results" in again.stderr, again.summary) == (2, True, result.summary)
 
 
-def test_a_pass_that_never_fires_is_said_so(fusefuzz):
-    result = fusefuzz("run", *QUICK, *planted("never_fires"), "--level", "passes", "--cases", 25, "--out", "out")
+def test_a_pass_that_never_fires_is_said_so_and_the_torch_is_named(fusefuzz):
+    options = ("--level", "passes", "--cases", 25, "--no-strict", "--out", "out")
+    result = fusefuzz("run", *QUICK, *planted("never_fires"), *options)
     assert (result.returncode, result.summary["findings"], result.summary["cases"]["rewritten"]) == (0, [], 0)
     assert "WARNING: never_fires never fired in 25 cases" in result.stderr
+    folder = os.path.dirname(importlib.util.find_spec("torch").origin)
+    assert (result.summary["torch_path"], folder in result.stdout.splitlines()[0]) == (folder, True)
 
 
-def test_a_run_that_judges_nothing_is_no_pass_if_strict(fusefuzz):
-    result = fusefuzz("run", *QUICK, "--level", "passes", "--cases", 0, "--strict", "--exit-zero", "--out", "out")
+def test_a_run_that_judges_nothing_is_no_pass(fusefuzz):
+    result = fusefuzz("run", *QUICK, "--level", "passes", "--cases", 0, "--exit-zero", "--out", "out")
     assert (result.returncode, len(result.summary["warnings"])) == (4, 1)
     assert "WARNING: no case was judged" in result.stderr
 
@@ -81,7 +85,7 @@ def test_a_killed_run_leaves_no_worker_and_resumes_to_the_same_counts(fusefuzz, 
 
 
 def test_ctrl_c_keeps_the_results(fusefuzz, tmp_path):
-    process = started_run(tmp_path, *QUICK, *planted("relu_as_clamp"), "--level", "passes")
+    process = started_run(tmp_path, *QUICK, *planted("relu_as_clamp"), "--level", "passes", "--no-strict")
     process.send_signal(signal.SIGINT)
     assert process.wait() == 0
     assert fusefuzz("run", "--seed", "x", "--out", "out").summary["cases"]["run"] >= 10

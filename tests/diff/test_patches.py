@@ -1,6 +1,7 @@
 """Patches, applied to a folder that stands for an installed torch."""
 
 import difflib
+import functools
 
 import pytest
 
@@ -82,7 +83,7 @@ def test_an_overlay_has_the_change_and_no_stale_bytecode(home, tmp_path, monkeyp
     (cache := home / "torch/_inductor/__pycache__").mkdir()
     for name in ("passes", "other"):
         (cache / f"{name}.cpython-311.pyc").write_text("")
-    monkeypatch.setenv("PYTHONPATH", str(home), prepend=":")
+    monkeypatch.setattr(sides, "Installation", functools.partial(sides.Installation, path=(str(home),)))
     subject = sides.of_patch(patch(), tmp_path)
     assert (subject.base.text_of(FILE), subject.head.text_of(FILE)) == (TEXT, EDITED)
     kept = (subject.head.home / "torch/_inductor/__pycache__").iterdir()

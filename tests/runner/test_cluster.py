@@ -113,7 +113,7 @@ def test_losing_a_worker_in_mid_case_changes_nothing(dask, fusefuzz, tmp_path):
     address, workers = dask
     (tmp_path / "waiting.py").write_text(WAITING_PASS.format(folder=str(tmp_path)))
     options = ["run", "--cases", CASES, "--seed", 5, "--level", "passes", "--device", "cpu", "--no-corpus"]
-    options += ["--family", "addmm", "--custom-pass", "waiting.py:waiting@pre_grad"]
+    options += ["--family", "addmm", "--custom-pass", "waiting.py:waiting@pre_grad", "--no-strict"]
     local = fusefuzz(*options, "--workers", 1, "--out", "local")
     with ThreadPoolExecutor(1) as threads:
         running = threads.submit(fusefuzz, *options, "--workers", 2, "--scheduler", address, "--out", "remote")

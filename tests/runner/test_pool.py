@@ -16,6 +16,7 @@ from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.runner import pool as pools
+from fuzzer.runner.installation import Installation, own_path
 from fuzzer.runner.pool import LocalPool
 from fuzzer.runner.runner import Runner
 from oracles import Status
@@ -118,10 +119,10 @@ def test_a_stopped_forking_process_holds_up_nothing_and_a_killed_one_is_replaced
     assert not os.path.exists(scratch)
 
 
-def test_a_forking_process_that_is_killed_again_and_again_is_a_clear_error(tmp_path, monkeypatch):
+def test_a_forking_process_that_is_killed_again_and_again_is_a_clear_error(tmp_path):
     (tmp_path / "torch.py").write_text("import signal\nsignal.raise_signal(signal.SIGKILL)")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    with LocalPool(1, gpu=False) as own, pytest.raises(InputError, match="forks the workers was killed by SIGKILL"):
+    own = LocalPool(1, False, Installation(path=(str(tmp_path), *own_path())))
+    with own, pytest.raises(InputError, match="forks the workers was killed by SIGKILL"):
         own.run(Call(os.getpid))
 
 
