@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import os
 import queue
 import socket
@@ -16,6 +17,7 @@ import psutil
 
 from fuzzer.model.errors import Disturbed, InputError, Stopped, WorkerBug, WorkerLost
 from fuzzer.model.requests import Probe, Reply, Request
+from fuzzer.runner import container
 from fuzzer.runner.environment import machine_has_gpu
 from fuzzer.runner.forking import POLL_SECONDS, SIGNALS_FROM_OUTSIDE, Zygote, ending
 from fuzzer.runner.installation import Installation
@@ -29,12 +31,15 @@ STOPPED_SECONDS = 5.0
 TRANSFER_SECONDS = 60  # without one byte more of a message that has begun
 SLEEP_DISCOUNT = 1.5  # a job may rightly wait a while, as for another worker's precompiled header
 JOB_MEMORY_BYTES = 6 << 30
+# A worker that has grown by this much is ended when its container has less than this left.
+MARGIN_BYTES = 256 << 20
 # torch leaks a little with each compilation, so a worker is replaced once it has grown this much.
 GROWTH_BYTES = 400 << 20
 # CUDA's libraries and Triton load their parts at first use. That is no leak, and a new worker would load them again.
 GPU_LIBRARY_BYTES = 2 << 30
 JOBS_PER_WORKER = 4000
-GPU_WORKER_BYTES = 2500 << 20  # of the host's memory, by the time that it is replaced
+# Of the host's memory, by the time that a worker is replaced, and with its share of the compilers.
+CPU_WORKER_BYTES, GPU_WORKER_BYTES = 800 << 20, 2500 << 20
 
 
 @dataclass
@@ -47,13 +52,15 @@ class _Worker:
 
 
 def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, container.cores()))
 
 
 def default_width(gpu: bool, pools: int = 1) -> int:
-    """One worker for each core, or as many GPU workers as fit: one killed for memory would look like a crash."""
-    fitting = max(int(psutil.virtual_memory().available) // (GPU_WORKER_BYTES * pools), 1)
-    return min(available_cores(), fitting) if gpu else available_cores()
+    """One worker for each core, or as many as fit in memory: one that is killed for memory would look like a crash."""
+    free = min(psutil.virtual_memory().available, container.free_bytes())
+    fitting = int(free) // (pools * (GPU_WORKER_BYTES if gpu else CPU_WORKER_BYTES))
+    return max(min(available_cores(), fitting), 1)
 
 
 class LocalPool:
@@ -154,7 +161,7 @@ class LocalPool:
                 raise Disturbed(f"the process {ending(code)}", note, killed=True) from None
             raise WorkerLost(f"the process {ending(code)}", False, note) from None
         except WorkerLost as lost:
-            raise WorkerLost(lost.reason, lost.timed_out, self._retire(slot)[1]) from None
+            raise WorkerLost(lost.reason, lost.timed_out, self._retire(slot)[1], lost.from_outside) from None
         except Stopped:
             self._retire(slot)
             raise
@@ -175,8 +182,7 @@ class LocalPool:
                 continue
             if cpu - cpu_at_start + asleep / SLEEP_DISCOUNT > job.seconds:
                 raise WorkerLost(f"it did not end within its limit of {job.seconds:.0f} seconds", timed_out=True)
-            if _resident(worker) > worker.resident + JOB_MEMORY_BYTES:
-                raise WorkerLost(f"it used more than {JOB_MEMORY_BYTES >> 30} GiB of memory", timed_out=False)
+            _limit_memory(worker)
 
     def _start(self, slot: int) -> _Worker:
         with self._lock:
@@ -213,6 +219,16 @@ class LocalPool:
 
 class _Halted(Exception):
     """A worker, or a compiler of its, stays stopped."""
+
+
+def _limit_memory(worker: _Worker) -> None:
+    """The kernel may kill a whole container that runs out of memory. To be ended before that is no fault of a job."""
+    grown = _resident(worker) - worker.resident
+    if grown > JOB_MEMORY_BYTES:
+        raise WorkerLost(f"it used more than {JOB_MEMORY_BYTES >> 30} GiB of memory", timed_out=False)
+    if grown > MARGIN_BYTES and container.free_bytes() < MARGIN_BYTES:
+        reason = "the container ran out of memory; raise its limit or lower --workers"
+        raise WorkerLost(reason, timed_out=False, from_outside=True)
 
 
 def _limit_transfers(connection: Connection) -> None:

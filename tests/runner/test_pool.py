@@ -1,4 +1,5 @@
 import itertools
+import math
 import os
 import signal
 import tempfile
@@ -15,6 +16,7 @@ from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FLOATS
+from fuzzer.runner import container
 from fuzzer.runner import pool as pools
 from fuzzer.runner.installation import Installation, own_path
 from fuzzer.runner.pool import LocalPool
@@ -22,6 +24,8 @@ from fuzzer.runner.runner import Runner
 from oracles import Status
 from tests.cases import relu_of_addmm
 from tests.jobs import Call
+
+HOARDING = Call(exec, ("import time; held = b'x' * (200 << 20); time.sleep(60)",))
 
 
 def test_workers_stay_warm_unless_a_fresh_one_is_asked_for(pool):
@@ -54,17 +58,40 @@ def test_loading_a_gpus_kernels_does_not_cost_a_worker():
         assert own.run(Call(os.getpid)) == first
 
 
-@pytest.mark.parametrize(("gpu", "free_gib", "width"), [(False, 1, 16), (True, 128, 16), (True, 10, 4), (True, 1, 1)])
-def test_by_default_no_more_gpu_workers_start_than_fit_in_memory(monkeypatch, gpu, free_gib, width):
-    monkeypatch.setattr(pools, "available_cores", lambda: 16)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free_gib << 30))
+@pytest.mark.parametrize(
+    ("gpu", "host_gib", "container_gib", "quota", "width"),
+    [
+        (False, 128, math.inf, math.inf, 16),
+        (False, 128, math.inf, 2.5, 3),
+        (False, 128, 4, math.inf, 5),
+        (False, 4, 128, math.inf, 5),
+        (False, 128, 0, 0.1, 1),
+        (True, 128, math.inf, math.inf, 16),
+        (True, 10, math.inf, math.inf, 4),
+        (True, 128, 10, 8, 4),
+    ],
+)
+def test_by_default_no_more_workers_start_than_fit(monkeypatch, gpu, host_gib, container_gib, quota, width):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=host_gib << 30))
+    monkeypatch.setattr(container, "free_bytes", lambda: container_gib * 2**30)
+    monkeypatch.setattr(container, "cores", lambda: quota)
     assert pools.default_width(gpu) == width
 
 
 def test_a_job_that_takes_too_much_memory_is_ended(pool, monkeypatch):
     monkeypatch.setattr(pools, "JOB_MEMORY_BYTES", 50 << 20)
-    with pytest.raises(WorkerLost, match="memory"):
-        pool.run(Call(exec, ("import time; held = b'x' * (200 << 20); time.sleep(60)",)))
+    with pytest.raises(WorkerLost, match="memory") as raised:
+        pool.run(HOARDING)
+    assert not raised.value.from_outside
+
+
+def test_a_job_that_fills_a_small_container_is_ended_without_a_verdict(pool, monkeypatch):
+    monkeypatch.setattr(pools, "MARGIN_BYTES", 50 << 20)
+    monkeypatch.setattr(container, "free_bytes", lambda: 10 << 20)
+    with pytest.raises(WorkerLost, match="the container ran out of memory") as raised:
+        pool.run(HOARDING)
+    assert raised.value.from_outside
 
 
 def test_our_own_exception_is_not_a_failure_of_the_case(pool):
