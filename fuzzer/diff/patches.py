@@ -2,15 +2,16 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from unidiff import Hunk, PatchedFile, PatchSet, UnidiffParseError
 
+from fuzzer.diff.patch_paths import PACKAGE, Parts, Repository, parts_of
 from fuzzer.model.errors import InputError
 
-PACKAGE = "torch"
 _NO_FILE = "/dev/null"
 _SYMLINK = re.compile(r"^(new|old|index \S+).* 120000$", re.MULTILINE)
+_MOVED = re.compile(r"^(rename|copy) from ", re.MULTILINE)
 # What goes into torch's binaries, or generates code for them.
 _BUILT = re.compile(
     r"(?!(test|docs|benchmarks|android|binaries)/).*\.(c|cc|cpp|cxx|cu|cuh|h|hpp|hip|m|mm|metal)"
@@ -36,9 +37,9 @@ def applied(patch: str, home: Path) -> Patched:
         raise InputError(f"not a valid unified diff: {str(error).strip()}") from None
     if not parts:
         raise InputError(f"not a unified diff: {'it names no file' if patch.strip() else 'it is empty'}")
-    result = Patched()
+    result, repository = Patched(), Repository(home)
     for part in parts:
-        old, new = _paths(part)
+        old, new = _paths(part, repository, home)
         named = [path for path in (old, new) if path]
         if built := next(filter(_BUILT.fullmatch, named), None):
             raise InputError(f"{built} is C++, or goes into torch's build. Build the change, and compare with --base")
@@ -49,24 +50,35 @@ def applied(patch: str, home: Path) -> Patched:
             raise InputError(f"{old} is moved to {new}, across the edge of the package")
         elif part.is_binary_file or _SYMLINK.search(str(part.patch_info or "")):
             raise InputError(f"{named[-1]}: a binary file or a symbolic link cannot be patched")
+        elif not part and old == new and "\nold mode " not in str(part.patch_info or ""):
+            raise InputError(f"{old}: the patch has no hunk for this file. It is cut short, or no unified diff")
         else:
             _apply(part, old, new, home, result.files)
     return result
 
 
-def _paths(part: PatchedFile) -> tuple[str | None, str | None]:
-    """As in PyTorch's repository, without `a/` and `b/` or the like."""
-    spelled = [name.strip('"') for name in (part.source_file, part.target_file)]
-    paths = [PurePosixPath(name) for name in spelled if name != _NO_FILE]
-    for path in paths:
-        if path.is_absolute() or ".." in path.parts or not path.parts or "\0" in str(path):
-            raise InputError(f"the path {str(path)!r} leaves the package; paths are written as a/torch/...")
-    tops = {path.parts[0] for path in paths}
-    prefixed = PACKAGE not in tops and (len(tops) > 1 or tops <= {"a", "b"})
-    old, new = (None if name == _NO_FILE else "/".join(PurePosixPath(name).parts[prefixed:]) for name in spelled)
-    if old and new and old != new and not part.patch_info:  # `diff -u file.orig file`
-        return (new, new) if old.startswith(new) else (old, old) if new.startswith(old) else (old, new)
-    return old, new
+def _paths(part: PatchedFile, repository: Repository, home: Path) -> tuple[str | None, str | None]:
+    """Before and after, from the root of PyTorch's repository. None where there is no file."""
+
+    def fits(file: str) -> bool:
+        lines = (home / file).read_text(encoding="utf-8", errors="replace").splitlines(keepends=True)
+        return bool(part) and all(_nearest(lines, _sides(hunk)[0], 0, 0) is not None for hunk in part)
+
+    def placed(parts: Parts, is_new: bool) -> str | None:
+        return repository.path_of(parts, None if is_new else fits) if parts else None
+
+    before, after = (() if name == _NO_FILE else parts_of(name) for name in (part.source_file, part.target_file))
+    if _MOVED.search(str(part.patch_info or "")) or not (before and after):
+        return placed(before, False) or "/".join(before) or None, placed(after, True) or "/".join(after) or None
+    # Only git moves files. Otherwise two names are two copies of one file, as in `diff -u file.orig file`.
+    if before[0] != after[0] and before[1:] == after[1:] != () and PACKAGE not in (before[0], after[0]):
+        before = after = after[1:]
+    paths = [path for parts in (after, before) if (path := placed(parts, part.is_added_file))]
+    if not paths and not (before[-1].startswith(after[-1]) or after[-1].startswith(before[-1])):
+        raise InputError(f"cannot tell which file {part.source_file} is a copy of. Write its path from {PACKAGE}/ on")
+    ranked = sorted(paths, key=lambda path: (not (home / path).is_file(), not path.startswith(f"{PACKAGE}/")))
+    path = ranked[0] if ranked else "/".join(after)
+    return path, path
 
 
 def _apply(part: PatchedFile, old: str | None, new: str | None, home: Path, files: dict[str, str | None]) -> None:
@@ -89,7 +101,9 @@ def _apply(part: PatchedFile, old: str | None, new: str | None, home: Path, file
             again = after and _nearest(lines, after, stated + shift, done) is not None
             hint = "It has been applied already" if again else "The patch may be for another version of torch"
             raise InputError(f"{old}: hunk {number}, at line {hunk.source_start}, does not apply. {hint}")
-        lines[place : place + len(before)] = [f"{line}\n" for line in after]
+        own = dict(enumerate(lines[place : place + len(before)], hunk.source_start))
+        kept = (own[line.source_line_no] if line.source_line_no else line.value for line in hunk.target_lines())
+        lines[place : place + len(before)] = [line.removesuffix("\n") + "\n" for line in kept]
         shift, done = place - stated + len(after) - len(before), place + len(after)
     if old and old != new and "\ncopy from " not in str(part.patch_info or ""):
         files[old] = None
@@ -98,13 +112,13 @@ def _apply(part: PatchedFile, old: str | None, new: str | None, home: Path, file
 
 
 def _sides(hunk: Hunk) -> tuple[list[str], list[str]]:
-    before, after = ([line.value.rstrip("\n") for line in side] for side in (hunk.source_lines(), hunk.target_lines()))
+    before, after = ([line.value.rstrip() for line in side] for side in (hunk.source_lines(), hunk.target_lines()))
     return before, after
 
 
 def _nearest(lines: list[str], wanted: list[str], expected: int, first: int) -> int | None:
-    """A hunk may have moved, but all of its lines must be there."""
-    bare = [line.rstrip("\n") for line in lines]
+    """A hunk may have moved, but all of its lines must be there. Mailers and editors change trailing spaces."""
+    bare = [line.rstrip() for line in lines]
     places = (at for at in range(first, len(lines) - len(wanted) + 1) if bare[at : at + len(wanted)] == wanted)
     return min(places, key=lambda at: abs(at - expected), default=None)
 

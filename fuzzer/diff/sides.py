@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fuzzer.diff import patches
-from fuzzer.diff.patches import PACKAGE
+from fuzzer.diff.patch_paths import PACKAGE
 from fuzzer.model.errors import InputError, WorkerBug
 from fuzzer.model.passes import CustomPass
 from fuzzer.model.requests import HEADER_CACHE, MapPasses, ReadCatalog, Request, SurveyPass

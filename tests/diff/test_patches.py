@@ -36,15 +36,72 @@ def home(tmp_path):
         f"diff --git a/{FILE} b/{FILE}\nindex 1a2b3c4..5d6e7f8 100644\n{patch()}",
         f"From 1a2b Mon Sep 17 00:00:00 2001\nSubject: [PATCH] Negate\n\n---\n {FILE} | 2 +-\n\n{patch()}-- \n2.39\n",
         patch(source=FILE, target=FILE),
+        patch().replace("= 8\n", "= 8  \n").replace("= 9\n", "= 9 \n"),
+        patch() + "\n\n",
         patch(source=f"{FILE}.orig", target=FILE),
         patch("moved = 1\n" * 7 + TEXT, "moved = 1\n" * 7 + EDITED),
         patch(TEXT, TEXT.replace("= 9", "= 99")) + patch(TEXT.replace("= 9", "= 99"), EDITED),
     ],
-    ids=["plain", "git", "mail", "no prefix", "orig", "moved hunk", "two commits"],
+    ids=["plain", "git", "mail", "no prefix", "trailing spaces", "empty lines", "orig", "moved hunk", "two commits"],
 )
 def test_the_usual_forms_apply(home, text):
     assert applied(text, home).files == {FILE: EDITED}
     assert (home / FILE).read_text() == TEXT
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "a/pytorch/{} b/pytorch/{}",
+        "i/{} w/{}",
+        "before/{} after/{}",
+        "v1/site-packages/{} v2/site-packages/{}",
+        "../checkout/{} ./{}",
+        "/envs/torch/lib/python3.12/site-packages/{} /envs/torch/lib/python3.12/site-packages/{}",
+        "/home/torch/test/checkout/{} /home/torch/test/checkout/{}",
+        "a/third_party/pytorch/{} b/third_party/pytorch/{}",
+        "a/torch/{} b/torch/{}",
+        "{} /tmp/edited.py",
+        "/tmp/saved.py {}",
+        "C:\\src\\torch\\_inductor\\passes.py C:\\new\\torch\\_inductor\\passes.py",
+        "a/_inductor/passes.py b/_inductor/passes.py",
+        "torch.orig/_inductor/passes.py torch.new/_inductor/passes.py",
+        "passes.py.orig passes.py",
+        "passes.py passes_fixed.py",
+    ],
+)
+def test_a_file_of_the_package_is_found_under_any_prefix(home, names):
+    (home / "torch/passes.py").write_text("namesake = 1\n")
+    source, target = names.format(FILE, FILE).split()
+    text = patch(source=source, target=target)
+    assert applied(text, home).files == applied(f"diff -ru {source} {target}\n{text}", home).files == {FILE: EDITED}
+
+
+@pytest.mark.parametrize("prefix", ["new/torch/_inductor", "/home/torch/src/torch/_inductor", "b/_inductor"])
+def test_a_file_is_added_under_any_prefix(home, prefix):
+    assert applied(patch("", "x = 1\n", "/dev/null", f"{prefix}/a.py"), home).files == {
+        "torch/_inductor/a.py": "x = 1\n"
+    }
+
+
+@pytest.mark.parametrize("tops", [("", ""), ("a/", "b/"), ("v1/", "v2/"), ("/home/torch/pytorch/", "pytorch/")])
+@pytest.mark.parametrize(
+    "path", ["test/inductor/passes.py", f"benchmarks/stubs/{FILE}", "tools/torch/a.py", "setup.py"]
+)
+def test_a_namesake_beside_the_package_is_not_taken_for_its_file(home, tops, path):
+    result = applied(patch(source=tops[0] + path, target=tops[1] + path), home)
+    assert (result.files, result.passed_over) == ({}, [path])
+
+
+def test_a_name_that_fits_two_files_is_refused(home):
+    (home / "torch/passes.py").write_text(TEXT)
+    with pytest.raises(InputError, match=f"passes.py could be {FILE} or torch/passes.py"):
+        applied(of("passes.py"), home)
+
+
+def test_git_moves_a_file(home):
+    text = f"diff --git a/{FILE} b/torch/a.py\nsimilarity index 100%\nrename from {FILE}\nrename to torch/a.py\n"
+    assert applied(text, home).files == {FILE: None, "torch/a.py": TEXT}
 
 
 def test_files_are_added_and_deleted_and_those_outside_the_package_passed_over(home):
@@ -59,12 +116,15 @@ def test_files_are_added_and_deleted_and_those_outside_the_package_passed_over(h
     [
         ("", "it is empty"),
         ("import torch\n", "names no file"),
+        (patch().replace("@@", "@@@"), "has no hunk for this file"),
         (patch()[:-30], "not a valid unified diff"),
         (of("aten/src/ATen/native/Blas.cpp"), "is C\\+\\+"),
         (of("torch/csrc/inductor/cpp_prefix.h"), "is C\\+\\+"),
         (of("aten/src/ATen/native/native_functions.yaml"), "goes into torch's build"),
         (of("torch/../outside.py"), "leaves the package"),
-        (patch(source="/etc/torch/a.py", target="/etc/torch/a.py"), "leaves the package"),
+        (patch(source="/etc/torch/a.py", target="/etc/torch/a.py"), "torch/a.py: the installed torch has no"),
+        (patch(source="before.py", target="after.py"), "cannot tell which file before.py is a copy of"),
+        (patch(EDITED, TEXT, "passes.py", "passes.py"), "has been applied already"),
         (of("torch/missing.py"), "has no such file"),
         (patch(TEXT.replace("= 8", "= 88"), EDITED), "hunk 1, at line 6, does not apply. The patch may be for another"),
         (patch(EDITED, TEXT), "has been applied already"),
