@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import shlex
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -182,7 +183,7 @@ def print_tally(summary: Summary, root: Path) -> None:
     if cases.elsewhere:
         console.print(f"{counted(cases.elsewhere, 'more case')} failed with the passes under test switched off too.")
     if known and not summary.files:
-        console.print(f"`fusefuzz report {root} --out DIR` describes the known causes too.")
+        console.print(f"`fusefuzz report {shlex.quote(str(root))} --out DIR` describes the known causes too.")
     console.print(f"Results are in {root}")
 
 

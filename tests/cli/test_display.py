@@ -20,13 +20,14 @@ def test_each_new_cause_has_one_block_and_the_rest_one_line(capsys):
         finding("sometimes", status=Novelty.FLAKY),
         finding("unseen", confirmed=False),
     ]
-    display.print_summary(Summary(torch="2.13", findings=findings, warnings=["a \x07bell\x9b"]), Path("out"))
+    display.print_summary(Summary(torch="2.13", findings=findings, warnings=["a \x07bell\x9b"]), Path("my out"))
     printed, warned = capsys.readouterr()
     assert printed.count("NEW: ") == 1
     assert (
         "  at torch/_inductor/fx_passes/post_grad.py:1820, in addmm\n  It ignores \\x1b[2Jalpha. ::error::\n" in printed
     )
-    assert "also shows as strides\n  out/findings/wrong/issue.md\n" in printed
+    assert "also shows as strides\n  my out/findings/wrong/issue.md\n" in printed
+    assert "`fusefuzz report 'my out' --out DIR`" in printed
     assert "1 new, 2 known. Findings that fail no run: 1 flaky, 1 not shown" in printed
     assert not any(name in printed for name in ("old", "sometimes", "unseen"))
     assert warned == "WARNING: a \\x07bell\\x9b\n"
