@@ -25,6 +25,7 @@ from pathlib import Path
 
 from mutations import Mutant, harmless_edits, regressions
 
+from fuzzer.cli.arguments import NO_VERDICT
 from fuzzer.model.requests import MapPasses
 from fuzzer.runner.pool import LocalPool, available_cores
 from fuzzer.runner.runner import Runner
@@ -81,12 +82,12 @@ def reviewed(mutant: Mutant, home: Path, out: Path, options: argparse.Namespace)
     seconds = time.monotonic() - began
     if "does not load its passes" in result.stderr:
         fate, account = "caught", f"torch does not load: {result.stderr.strip().splitlines()[-1]}"
-    elif result.returncode > 1:
+    elif result.returncode not in (0, 1, NO_VERDICT):
         fate, account = f"exit {result.returncode}", result.stderr
     else:
         summary = json.loads((folder / "summary.json").read_text())
         fate, review = (
-            ("caught" if seconds <= options.time else "late") if result.returncode else "green",
+            ("caught" if seconds <= options.time else "late") if result.returncode == 1 else "green",
             summary["diff"],
         )
         red = [finding["id"] for finding in summary["findings"] if finding["change"] == "introduced"]

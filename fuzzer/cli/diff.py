@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from fuzzer.campaign import run_folder
 from fuzzer.campaign.harness import harnessed, workers_for
 from fuzzer.campaign.running import run_campaign
 from fuzzer.cli import arguments as shared
@@ -15,7 +16,7 @@ from fuzzer.cli import display
 from fuzzer.cli.run_options import RunOptions, process_start, settled, with_run_options
 from fuzzer.diff import sides
 from fuzzer.diff.fixes import claimed
-from fuzzer.diff.starting import prepared
+from fuzzer.diff.starting import prepared, write_empty_review
 from fuzzer.model import entries
 from fuzzer.model.errors import InputError
 
@@ -51,6 +52,11 @@ def diff(
             subject = sides.of_patch(_read(patch), Path(scratch))
         for note in subject.notes:
             display.console.print(f"note: {display.one_line(note)}")
+        if subject.changes_nothing and not (claims or options.resume):
+            with run_folder.claimed(options.out or run_folder.default_folder("diff")) as root:
+                write_empty_review(subject, root)
+            display.console.print(f"The patch changes no code of torch, so no case was run.\nResults are in {root}")
+            return
         devices, custom = plan.search.selection.devices or None, shared.custom_passes(options.custom_pass)
         pools = functools.partial(sides.Pools, subject, *workers_for(options.workers, devices, pools=2), custom)
         with harnessed("diff", options.out, None, devices, custom, resume=options.resume, workers_of=pools) as harness:

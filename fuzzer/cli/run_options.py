@@ -113,7 +113,7 @@ class RunOptions:
         return Plan(search, limit - SHUTDOWN_SECONDS, self.cases, self.max_findings, minimize, folders, self.guidance)
 
     def exit(self, summary: Summary) -> typer.Exit:
-        if any(finding.fails_run for finding in summary.findings):
+        if any(finding.fails_run for finding in summary.findings) or (summary.diff and summary.diff.lost):
             return typer.Exit(int(not self.exit_zero))
         return typer.Exit(shared.NO_VERDICT if self.strict and summary.no_verdict else 0)
 

@@ -8,6 +8,7 @@ from fuzzer.diff.blocks import Block, tracing_of
 from fuzzer.diff.sides import Subject
 from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
+from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import Tracing
 from fuzzer.model.routes import Route
@@ -18,12 +19,16 @@ TRACED_THROUGHOUT_EVERY = 8
 
 @dataclass(frozen=True)
 class Brief:
-    """`fixes` are the findings that the change should fix, by how the user named them."""
+    """`fixes` are the findings that the change should fix, by how the user named them.
+
+    `kept` are the rewrites that the head still has.
+    """
 
     subject: Subject
     base: Runner
     blocks: Sequence[Block]
     fixes: dict[str, Entry]
+    kept: frozenset[Rewrite]
 
     @functools.cached_property
     def tracing(self) -> tuple[Tracing, Tracing]:

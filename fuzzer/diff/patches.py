@@ -23,14 +23,18 @@ _INERT = (".md", ".rst", ".pyi", ".pyi.in")
 
 @dataclass
 class Patched:
-    """`files` has the new text of each changed file, by its path from `torch/` on, and None for a deleted one."""
+    """`files` has the new text of each changed file, by its path from `torch/` on, and None for a deleted one.
+
+    Those in `built` go into torch's binaries, so they were not applied. Those `passed_over` have no effect on torch.
+    """
 
     files: dict[str, str | None] = field(default_factory=dict)
+    built: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
 
 
 def applied(patch: str, home: Path) -> Patched:
-    """`home` is the folder that holds the package. Raises InputError unless all that concerns the package applies."""
+    """`home` is the folder that holds the package. Raises InputError unless all of the package's sources apply."""
     try:
         parts = PatchSet(patch)
     except UnidiffParseError as error:
@@ -41,10 +45,10 @@ def applied(patch: str, home: Path) -> Patched:
     for part in parts:
         old, new = _paths(part, repository, home)
         named = [path for path in (old, new) if path]
-        if built := next(filter(_BUILT.fullmatch, named), None):
-            raise InputError(f"{built} is C++, or goes into torch's build. Build the change, and compare with --base")
         inside = [path.startswith(f"{PACKAGE}/") and not path.endswith(_INERT) for path in named]
-        if not any(inside):
+        if any(map(_BUILT.fullmatch, named)):
+            result.built += named[-1:]
+        elif not any(inside):
             result.passed_over += named[-1:]
         elif not all(inside):
             raise InputError(f"{old} is moved to {new}, across the edge of the package")

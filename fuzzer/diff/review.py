@@ -201,6 +201,11 @@ class Reviewer(Campaign):
             summary.lacks_verdict(f"NOT TESTED: no case reached the change at {block.file}:{block.line}")
         for file in (file for file in subject.files or () if not file.endswith(".py")):
             summary.lacks_verdict(f"nothing tells whether any case used {file}")
+        for reason in subject.unreviewed:
+            summary.lacks_verdict(f"NOT REVIEWED: {reason}")
+        for name in self._search.selection.passes:
+            if tally.maybe_lost(name, self._brief.kept):
+                summary.lacks_verdict(f"{name} fired only before the change, in too few cases to tell if it still can")
         self._causes.note_doubts(summary)
         return Review(
             base=self._base.catalog.torch,
@@ -210,6 +215,6 @@ class Reviewer(Campaign):
             altered=tally.altered,
             failed_alike=tally.failed_alike,
             blocks=blocks,
-            firing=dict(sorted(tally.firing.items())),
+            firing=tally.judged_firing(self._brief.kept),
             fixes={name: self._causes.fate_of(name, summary, self._entries) for name in self._brief.fixes},
         )

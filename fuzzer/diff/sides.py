@@ -1,11 +1,13 @@
 """The two installations of torch that are compared, and their workers."""
 
+import ast
 import dataclasses
 import filecmp
 import hashlib
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -28,6 +30,7 @@ T = TypeVar("T")
 # With more changed files than this, two installations are different releases, and there is nothing to aim at.
 MAX_AIMED_FILES = 25
 _CACHE = "__pycache__"
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _WORKERS_NEED = ("msgspec", "psutil", "cloudpickle")
 _INQUIRY = f"""
 import json, sys
@@ -47,16 +50,30 @@ class Side:
     def text_of(self, file: str) -> str:
         return (self.home / file).read_text(encoding="utf-8") if (self.home / file).is_file() else ""
 
+    @property
+    def version(self) -> str:
+        """Read without importing torch."""
+        found = re.search(r"^__version__\b.*?['\"](.+?)['\"]", self.text_of(f"{PACKAGE}/version.py"), re.MULTILINE)
+        return found[1] if found else ""
+
 
 @dataclass(frozen=True)
 class Subject:
-    """A change. `files` are those that differ, or None if too many do. Unless it `is_patch`, the binaries may too."""
+    """A change. `files` are those that differ, or None if too many do. Unless it `is_patch`, the binaries may too.
+
+    `unreviewed` says which parts of a patch were left out, although they would change torch.
+    """
 
     base: Side
     head: Side
     files: tuple[str, ...] | None
     is_patch: bool
     notes: tuple[str, ...] = ()
+    unreviewed: tuple[str, ...] = ()
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.is_patch and not self.files
 
     @property
     def torch_path(self) -> str:
@@ -78,8 +95,31 @@ def of_patch(patch: str, scratch: Path) -> Subject:
     # Most of the overlay's folders are the installed ones, which bytecode would be written to.
     variables = base.installation.variables | {"PYTHONDONTWRITEBYTECODE": "1"}
     head = Installation(path=(str(overlay), *base.installation.path), variables=variables)
-    notes = (f"{file} is no part of the installed package, and was passed over" for file in patched.passed_over)
-    return Subject(base, Side(head, overlay), tuple(patched.files), True, tuple(dict.fromkeys(notes)))
+    files = tuple(file for file, text in patched.files.items() if _changes_code(base, file, text))
+    notes = [f"{file} is no part of the installed package, and was passed over" for file in patched.passed_over]
+    notes += [f"the code of {file} stays as it is" for file in patched.files if file not in files]
+    unreviewed = tuple(
+        f"{file} is C++, or goes into torch's build. Build the change, and compare with --base"
+        for file in dict.fromkeys(patched.built)
+    )
+    if unreviewed and not files:
+        raise InputError(unreviewed[0])
+    return Subject(base, Side(head, overlay), files, True, tuple(dict.fromkeys(notes)), unreviewed)
+
+
+def _changes_code(base: Side, file: str, text: str | None) -> bool:
+    if text is None or not file.endswith(".py"):
+        return text != base.text_of(file)
+    return _code_of(text) != _code_of(base.text_of(file))
+
+
+def _code_of(source: str) -> str:
+    """Without its layout, comments and docstrings."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
+            del node.body[0]
+    return ast.dump(tree)
 
 
 def of_interpreter(python: str, scratch: Path) -> Subject:

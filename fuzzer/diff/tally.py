@@ -1,14 +1,19 @@
 """What the cases that ran on both sides have shown, apart from their failures."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from fuzzer.diff.control import hides_others
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.review import Firing
 from oracles import Kind, Status
+
+# A guard that has only become narrower may well refuse each of fewer cases.
+FEWEST_LOST_CASES = 5
 
 
 def is_altered(head: Outcome, base: Outcome) -> bool:
@@ -48,8 +53,31 @@ class Tally(Struct):
         # A pass that raises keeps those after it from running.
         if any(outcome.failure and outcome.failure.inside for outcome in (head, base)):
             return
-        for rewrite in {*head.fired, *base.fired}:
-            firing = self.firing.setdefault(" ".join(rewrite).strip(), Firing())
-            firing.both += rewrite in head.fired and rewrite in base.fired
-            firing.started += rewrite not in base.fired
-            firing.stopped += rewrite not in head.fired
+        now, then = ({*outcome.fired, *outcome.deferred} for outcome in (head, base))
+        for rewrite in now | then:
+            firing = self.firing.setdefault(_label(rewrite), Firing())
+            firing.both += rewrite in now and rewrite in then
+            firing.started += rewrite not in then
+            firing.stopped += rewrite not in now
+
+    def judged_firing(self, kept: Collection[Rewrite]) -> dict[str, Firing]:
+        """`firing`, with those of the `kept` rewrites marked that are lost."""
+        silent = (self._if_silent(rewrite) for rewrite in kept)
+        lost = {label for stopped in silent if sum(stopped.values()) >= FEWEST_LOST_CASES for label in stopped}
+        return {label: replace(firing, lost=label in lost) for label, firing in sorted(self.firing.items())}
+
+    def maybe_lost(self, name: str, kept: Collection[Rewrite]) -> bool:
+        """Whether a pass fired only before the change, but in too few cases to call any of its rewrites lost."""
+        counts = (sum(self._if_silent(rewrite).values()) for rewrite in kept if rewrite.name == name)
+        return bool(self._if_silent(Rewrite(name))) and 0 < max(counts, default=0) < FEWEST_LOST_CASES
+
+    def _if_silent(self, rewrite: Rewrite) -> dict[str, int]:
+        """By label, the cases in which a pattern or a whole pass stopped firing. Empty if it fired after the change."""
+        own = {label: f for label, f in self.firing.items() if _label(rewrite) in (label, label.partition(" ")[0])}
+        if any(firing.both or firing.started for firing in own.values()):
+            return {}
+        return {label: firing.stopped for label, firing in own.items()}
+
+
+def _label(rewrite: Rewrite) -> str:
+    return " ".join(rewrite).strip()

@@ -38,14 +38,20 @@ class BlockResult(Struct, frozen=True):
 
 
 class Firing(Struct):
-    """The cases in which a rewrite fired on both sides, only after the change, and only before it."""
+    """The cases in which a rewrite fired on both sides, only after the change, and only before it.
+
+    It is `lost` if it no longer fires on any case, although the change does not remove it.
+    """
 
     both: int = 0
     started: int = 0
     stopped: int = 0
+    lost: bool = False
 
     @property
     def account(self) -> str:
+        if self.lost:
+            return f"NO LONGER FIRES, although the change does not remove it. Before, it fired in {self.stopped} cases"
         if not self.both and not (self.started and self.stopped):
             return (
                 f"fires only {'after' if self.started else 'before'} the change, in {self.started + self.stopped} cases"
@@ -69,3 +75,8 @@ class Review(Struct, kw_only=True):
     @property
     def changed_firing(self) -> dict[str, Firing]:
         return {name: firing for name, firing in sorted(self.firing.items()) if firing.started or firing.stopped}
+
+    @property
+    def lost(self) -> list[str]:
+        """The rewrites that no longer fire. They make a review red, as an introduced cause does."""
+        return [name for name, firing in self.firing.items() if firing.lost]

@@ -118,9 +118,6 @@ def test_files_are_added_and_deleted_and_those_outside_the_package_passed_over(h
         ("import torch\n", "names no file"),
         (patch().replace("@@", "@@@"), "has no hunk for this file"),
         (patch()[:-30], "not a valid unified diff"),
-        (of("aten/src/ATen/native/Blas.cpp"), "is C\\+\\+"),
-        (of("torch/csrc/inductor/cpp_prefix.h"), "is C\\+\\+"),
-        (of("aten/src/ATen/native/native_functions.yaml"), "goes into torch's build"),
         (of("torch/../outside.py"), "leaves the package"),
         (patch(source="/etc/torch/a.py", target="/etc/torch/a.py"), "torch/a.py: the installed torch has no"),
         (patch(source="before.py", target="after.py"), "cannot tell which file before.py is a copy of"),
@@ -138,12 +135,37 @@ def test_a_bad_patch_is_refused_with_the_reason(home, text, reason):
         applied(text, home)
 
 
-def test_an_overlay_has_the_change_and_no_stale_bytecode(home, tmp_path, monkeypatch):
+@pytest.fixture
+def installed(home, monkeypatch):
     (home / "torch/__init__.py").write_text("")
+    monkeypatch.setattr(sides, "Installation", functools.partial(sides.Installation, path=(str(home),)))
+
+
+@pytest.mark.parametrize(
+    "built", ["aten/src/ATen/Blas.cpp", "torch/csrc/inductor/cpp_prefix.h", "aten/src/ATen/native_functions.yaml"]
+)
+def test_what_needs_a_build_is_left_out_or_refused_if_it_is_all(installed, tmp_path, built):
+    subject = sides.of_patch(of(f"pytorch/{built}") + patch(), tmp_path / "part")
+    assert (subject.files, [reason.split()[0] for reason in subject.unreviewed]) == ((FILE,), [built])
+    with pytest.raises(InputError, match="goes into torch's build"):
+        sides.of_patch(of(built) + of("test/test_it.py"), tmp_path / "all")
+
+
+def test_a_patch_that_changes_no_code_exits_0_at_once(fusefuzz, home, tmp_path, monkeypatch):
+    """This torch could start no worker."""
+    (home / "torch/__init__.py").write_text("raise ImportError\n")
+    (home / "torch/version.py").write_text("__version__ = '2.13.0+cpu'\n")
+    monkeypatch.setenv("PYTHONPATH", str(home), prepend=":")
+    (tmp_path / "a.diff").write_text(of("test/test_it.py") + of("docs/a.md") + patch(TEXT, f'"Text."\n# More.\n{TEXT}'))
+    result = fusefuzz("diff", "--patch", "a.diff", "--out", "out")
+    assert (result.returncode, result.summary["no_verdict"], result.summary["torch"]) == (0, [], "2.13.0+cpu")
+    assert f"the code of {FILE} stays as it is" in result.summary["diff"]["notes"]
+
+
+def test_an_overlay_has_the_change_and_no_stale_bytecode(installed, home, tmp_path):
     (cache := home / "torch/_inductor/__pycache__").mkdir()
     for name in ("passes", "other"):
         (cache / f"{name}.cpython-311.pyc").write_text("")
-    monkeypatch.setattr(sides, "Installation", functools.partial(sides.Installation, path=(str(home),)))
     subject = sides.of_patch(patch(), tmp_path)
     assert (subject.base.text_of(FILE), subject.head.text_of(FILE)) == (TEXT, EDITED)
     kept = (subject.head.home / "torch/_inductor/__pycache__").iterdir()
