@@ -44,7 +44,7 @@ def code_of_passes(devices: tuple[str, ...]) -> tuple[Path, dict[str, set[tuple[
     for rewrite, code in mapped.items():
         target = catalog.targets.get(rewrite.name)
         if target and not target.unreached and any(generator.can_run(target, device) for device in devices):
-            functions[rewrite.name] |= code.functions
+            functions[rewrite.name] |= code
     return home, functions
 
 

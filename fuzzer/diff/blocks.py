@@ -3,15 +3,17 @@
 import difflib
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.diff.owners import Place, SourceFile
-from fuzzer.diff.sides import Side, Subject
+from fuzzer.diff.owners import Place
+from fuzzer.diff.sides import Subject
+from fuzzer.diff.users import Module, Sources, Use
 from fuzzer.model.arcs import Branches
 from fuzzer.model.events import Arc, Rewrite, jumps_in
+from fuzzer.model.passes import PassCode
 from fuzzer.model.requests import MapPasses, Span, Tracing
 from fuzzer.model.review import BlockResult, Lines
 from fuzzer.runner.runner import Runner
@@ -23,15 +25,28 @@ _branches = functools.lru_cache(64)(Branches)
 
 @dataclass(frozen=True)
 class Half:
-    """The lines with code that a block adds, or those that it removes."""
+    """The lines with code that a block adds, or those that it removes. `uses` depend on those outside functions."""
 
     path: Path
     places: dict[int, Place]
+    uses: tuple[Use, ...] = ()
+
+    def sites(self, file: str) -> list[tuple[str, Place]]:
+        """All that the change may affect, each with its file."""
+        return [*((file, place) for place in self.places.values()), *((use.file, use.place) for use in self.uses)]
+
+    def was_used(self, file: str, features: Collection[str], fired: Collection[Rewrite]) -> bool:
+        """Whether a case ran a line that depends on it, or fired a rewrite that is registered with it."""
+        sites = self.sites(file)
+        jumps = {name: jumps_in(name, features) for name in {name for name, _ in sites}}
+        registered = {owner for name, place in sites if place.only_registers(jumps[name]) for owner in place.owners}
+        if any(rewrite in registered or Rewrite(rewrite.name) in registered for rewrite in fired):
+            return True
+        return any(end in use.lines for use in self.uses for _, end in jumps[use.file])
 
     def result(self, jumps: set[Arc]) -> Lines:
         ran, lines = {line for jump in jumps for line in jump}, [n for n, at in self.places.items() if at.function]
-        # The functions that register patterns have run before any case does.
-        lines = [n for n in lines if n in ran or self.places[n].is_pass_code or not self.places[n].owners]
+        lines = [n for n in lines if n in ran or not self.places[n].only_registers(jumps)]
         if not lines:
             return Lines()
         branches, taken = _branches(self.path).from_lines(lines), _branches(self.path).taken_by(jumps)
@@ -49,8 +64,12 @@ class Block:
     removed: Half
 
     @property
+    def sites(self) -> list[tuple[str, Place]]:
+        return [*self.added.sites(self.file), *self.removed.sites(self.file)]
+
+    @property
     def places(self) -> list[Place]:
-        return [*self.added.places.values(), *self.removed.places.values()]
+        return [place for _, place in self.sites]
 
     @property
     def owners(self) -> frozenset[Rewrite]:
@@ -58,13 +77,14 @@ class Block:
 
     @property
     def needs_compiling(self) -> bool:
-        return not self.owners and bool(_AFTER_PASSES.match(self.file))
+        files = {file for file, place in self.sites if not place.owners and (place.function or not self.owners)}
+        return any(map(_AFTER_PASSES.match, files))
 
     def result(self, head: Collection[str], base: Collection[str], fired: Collection[Rewrite]) -> BlockResult:
         """`head` and `base` are the jumps that each side took."""
         added, removed = self.added.result(jumps_in(self.file, head)), self.removed.result(jumps_in(self.file, base))
         if added == removed == Lines():
-            reached = not self.owners or any(r in self.owners or Rewrite(r.name) in self.owners for r in fired)
+            reached = self.added.was_used(self.file, head, fired) or self.removed.was_used(self.file, base, fired)
         else:
             reached = bool(added.executed or removed.executed)
         names = tuple(sorted({owner.name for owner in self.owners}))
@@ -73,24 +93,31 @@ class Block:
 
 def blocks_of(subject: Subject, base: Runner, head: Runner) -> list[Block]:
     """Those that hold code. Comments and docstrings change nothing."""
-    files = tuple(file for file in subject.files or () if file.endswith(".py"))
+    files = subject.python_files
     if not files:
         return []
     with ThreadPoolExecutor() as threads:
-        before, after = threads.map(lambda side: side.executor.run(MapPasses(files)), (base, head))
+        passes = threads.map(lambda side: side.executor.run(MapPasses(files)), (base, head))
+    return blocks_between(subject, *passes)
+
+
+def blocks_between(subject: Subject, *passes: Mapping[Rewrite, PassCode]) -> list[Block]:
+    """`passes` are those of the base, and those of the head."""
+    before, after = map(Sources, (subject.base, subject.head), passes)
     blocks = []
-    for file in files:
+    for file in subject.python_files:
         old, new = subject.base.text_of(file), subject.head.text_of(file)
-        was, now = SourceFile(file, old, before), SourceFile(file, new, after)
+        was, now = before.module(file), after.module(file)
         for removed, added in _changed(old, new):
-            halves = _half(subject.head, file, now, added), _half(subject.base, file, was, removed)
+            halves = _half(after, now, added, was), _half(before, was, removed, now)
             block = Block(file, max(min(added.start, new.count("\n")), 1), *halves)
-            blocks += [block] * bool(block.places)
+            if block.places:
+                blocks.append(block)
     return blocks
 
 
 def tracing_of(halves: Iterable[tuple[str, Half]]) -> Tracing:
-    places = [(file, place) for file, half in halves for place in half.places.values()]
+    places = [site for file, half in halves for site in half.sites(file)]
     spans = {Span(file, *place.function) for file, place in places if place.function}
     return Tracing(tuple(sorted(spans)), any(place.function and not place.is_pass_code for _, place in places))
 
@@ -101,5 +128,6 @@ def _changed(old: str, new: str) -> Iterator[tuple[range, range]]:
             yield range(ends[0] + 1, ends[1] + 1), range(ends[2] + 1, ends[3] + 1)
 
 
-def _half(side: Side, file: str, source: SourceFile, lines: range) -> Half:
-    return Half(side.home / file, {line: source.place_of(line) for line in source.runnable(lines)})
+def _half(sources: Sources, module: Module, lines: range, other: Module) -> Half:
+    places = {line: module.place_of(line) for line in module.changed_lines(lines, other)}
+    return Half(sources.side.home / module.file, places, sources.uses_of(module, places, other))

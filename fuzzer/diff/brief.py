@@ -52,8 +52,8 @@ class Brief:
 
     @property
     def has_shared_code(self) -> bool:
-        """Whether a changed function belongs to no pass, so that any case may run it."""
-        return any(not block.owners and any(place.function for place in block.places) for block in self.blocks)
+        """Whether a function that is changed, or that uses a change, belongs to no pass. Any case may run that."""
+        return any(place.function and not place.owners for block in self.blocks for place in block.places)
 
     def may_have_run(self, head: Outcome) -> bool:
         return bool(head.branches) or not self.tracing[0].spans

@@ -3,14 +3,14 @@
 import ast
 import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
 
-from fuzzer.model.events import Rewrite
+from fuzzer.model.events import Arc, Rewrite
 from fuzzer.model.passes import PassCode
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True)
@@ -26,55 +26,69 @@ class Place:
     is_pass_code: bool
     surroundings: tuple[str, ...] = ()
 
+    def only_registers(self, jumps: Collection[Arc]) -> bool:
+        """Whether it has set its owners up before any case, so that only their firing can show that it was tested."""
+        was_called = self.function is not None and any(start == self.function[0] for start, _ in jumps)
+        return bool(self.owners) and not self.is_pass_code and not was_called
+
 
 class SourceFile:
     def __init__(self, file: str, text: str, passes: Mapping[Rewrite, PassCode]) -> None:
-        self._tree, self._passes = ast.parse(text), passes
+        self.tree = ast.parse(text)
         self._surroundings = functools.cache(self._read_surroundings)
+        self._set_up_by = functools.cache(self._find_set_up_by)
         self._with_code = set(_lines_of(compile(text, file, "exec", dont_inherit=True)))
-        self._starts = {rewrite: {n for name, n in code.functions if name == file} for rewrite, code in passes.items()}
+        starts = {rewrite: {line for name, line in code if name == file} for rewrite, code in passes.items()}
+        self._starts = {rewrite: lines for rewrite, lines in starts.items() if lines}
 
     def runnable(self, lines: range) -> tuple[int, ...]:
         """Those that have code. One that only continues a statement, with a constant say, stands for its start."""
-        own = [line for line in lines if line in self._with_code and not _is_docstring(self._chain(line)[-1:])]
-        simple = (chain[-1] for line in lines if (chain := self._chain(line)) and not hasattr(chain[-1], "body"))
+        own = [line for line in lines if line in self._with_code and not _is_docstring(self.chain(line)[-1:])]
+        simple = (chain[-1] for line in lines if (chain := self.chain(line)) and not hasattr(chain[-1], "body"))
         return tuple(own or sorted({statement.lineno for statement in simple if not _is_docstring([statement])}))
 
     def place_of(self, line: int) -> Place:
-        chain = self._chain(line)
-        functions = [node for node in chain if isinstance(node, _FUNCTIONS)]
-        running = [node for node in functions if line >= node.body[0].lineno]
-        span = (_start(running[-1]), _end(running[-1])) if running else None
-        around = self._surroundings(running[-1]) if running else ()
+        chain = self.chain(line)
+        functions = [node for node in chain if isinstance(node, FUNCTIONS)]
+        running = self.function_at(line)
+        span = (_start(running), _end(running)) if running else None
+        around = self._surroundings(running) if running else ()
         for function in reversed(functions):
             if owners := {rewrite for rewrite, starts in self._starts.items() if _start(function) in starts}:
-                return Place(frozenset(owners), span, function in running, around)
-        names = _defined_by(chain[-1]) if chain and not running else set()
-        readers = {rewrite for rewrite, code in self._passes.items() if names & code.names}
-        return Place(frozenset(readers or self._set_up_by(chain[:1])), span, False, around)
+                return Place(frozenset(owners), span, line >= function.body[0].lineno, around)
+        if not chain or (isinstance(chain[-1], ast.Import | ast.ImportFrom) and not running):
+            return Place(frozenset(), None, False)
+        return Place(frozenset(self._set_up_by(chain[0], running is not None)), span, False, around)
+
+    def function_at(self, line: int) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
+        """The innermost one whose body has the line."""
+        functions = (node for node in reversed(self.chain(line)) if isinstance(node, FUNCTIONS))
+        return next((node for node in functions if line >= node.body[0].lineno), None)
 
     def _read_surroundings(self, function: ast.FunctionDef | ast.AsyncFunctionDef) -> tuple[str, ...]:
-        callers = (n for n in self._tree.body if isinstance(n, _FUNCTIONS) and function.name in _names_in(n))
-        return tuple(map(ast.unparse, (function, *callers)))
+        callers = (n for n in self.tree.body if isinstance(n, FUNCTIONS) and function.name in _names_in(n))
+        return tuple(map(_text_of, (function, *callers)))
 
-    def _set_up_by(self, statements: list[ast.stmt]) -> set[Rewrite]:
-        """The rewrites that these register or, failing that, which the statements register that use these."""
-        seen = set(statements)
-        while statements:
+    def _find_set_up_by(self, first: ast.stmt, or_its_users: bool) -> set[Rewrite]:
+        """The rewrites that a statement registers or, failing that, which the statements register that use it."""
+        statements, seen = [first], {first}
+        while statements and self._starts:
             named = {name for statement in statements for name in _names_in(statement)}
-            involved = [*statements, *(other for other in self._tree.body if _defined_by(other) & named)]
+            involved = [*statements, *(other for other in self.tree.body if _defined_by(other) & named)]
             for group in (statements, involved):
                 lines = {line for node in group for line in range(_start(node), _end(node) + 1)}
                 if owners := {rewrite for rewrite, starts in self._starts.items() if starts & lines}:
                     return owners
+            if not or_its_users:
+                break
             defined = {name for statement in statements for name in _defined_by(statement)}
-            statements = [other for other in self._tree.body if other not in seen and defined & _names_in(other)]
+            statements = [other for other in self.tree.body if other not in seen and defined & _names_in(other)]
             seen.update(statements)
         return set()
 
-    def _chain(self, line: int) -> list[ast.stmt]:
+    def chain(self, line: int) -> list[ast.stmt]:
         """The statements around a line, outermost first."""
-        chain, around = list[ast.stmt](), list[ast.AST]([self._tree])
+        chain, around = list[ast.stmt](), list[ast.AST]([self.tree])
         while around:
             children = ast.iter_child_nodes(around.pop())
             for child in (c for c in children if isinstance(c, ast.stmt | ast.ExceptHandler | ast.match_case)):
@@ -104,6 +118,9 @@ def _is_docstring(statements: list[ast.stmt]) -> bool:
     return any(isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) for node in statements)
 
 
+_text_of = functools.lru_cache(4096)(ast.unparse)
+
+
 @functools.lru_cache(4096)
 def _names_in(statement: ast.stmt) -> frozenset[str]:
     return frozenset(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
@@ -111,7 +128,7 @@ def _names_in(statement: ast.stmt) -> frozenset[str]:
 
 @functools.lru_cache(4096)
 def _defined_by(statement: ast.stmt) -> frozenset[str]:
-    if isinstance(statement, (*_FUNCTIONS, ast.ClassDef)):
+    if isinstance(statement, (*FUNCTIONS, ast.ClassDef)):
         return frozenset({statement.name})
     names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
     return frozenset(node.id for node in names if isinstance(node.ctx, ast.Store))

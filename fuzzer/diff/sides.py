@@ -50,6 +50,14 @@ class Side:
     def text_of(self, file: str) -> str:
         return (self.home / file).read_text(encoding="utf-8") if (self.home / file).is_file() else ""
 
+    def python_files(self) -> set[str]:
+        return {
+            os.path.relpath(os.path.join(folder, name), self.home)
+            for folder, _, names in os.walk(self.home / PACKAGE, followlinks=True)
+            for name in names
+            if name.endswith(".py")
+        }
+
     @property
     def version(self) -> str:
         """Read without importing torch."""
@@ -70,6 +78,10 @@ class Subject:
     is_patch: bool
     notes: tuple[str, ...] = ()
     unreviewed: tuple[str, ...] = ()
+
+    @property
+    def python_files(self) -> tuple[str, ...]:
+        return tuple(file for file in self.files or () if file.endswith(".py"))
 
     @property
     def changes_nothing(self) -> bool:
@@ -138,10 +150,11 @@ def of_interpreter(python: str, scratch: Path) -> Subject:
     borrowed = [Path(str(spec.origin)).parent for name in lacks if (spec := importlib.util.find_spec(name))]
     for package in (PACKAGES_HOME / "fuzzer", PACKAGES_HOME / "oracles", *borrowed):
         (lent / package.name).symlink_to(package)
-    files = _differing(home, head.home)
+    base = Side(installation, home)
+    files = _differing(base, head)
     which = "the very same torch as this interpreter" if home.samefile(head.home) else f"the torch in {home / PACKAGE}"
     notes = (f"{python} has {which}",)
-    return Subject(Side(installation, home), head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
+    return Subject(base, head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
 
 
 def _ours(scratch: Path) -> Side:
@@ -164,17 +177,9 @@ def _inquire(installation: Installation) -> tuple[Path, tuple[int, ...], list[st
     return Path(origin).absolute().parents[1], tuple(version), lacks
 
 
-def _differing(first: Path, second: Path) -> tuple[str, ...]:
-    ours, theirs = (
-        {
-            os.path.relpath(os.path.join(folder, name), home)
-            for folder, _, names in os.walk(home / PACKAGE, followlinks=True)
-            for name in names
-            if name.endswith(".py")
-        }
-        for home in (first, second)
-    )
-    _, unequal, _ = filecmp.cmpfiles(first, second, ours & theirs)
+def _differing(first: Side, second: Side) -> tuple[str, ...]:
+    ours, theirs = first.python_files(), second.python_files()
+    _, unequal, _ = filecmp.cmpfiles(first.home, second.home, ours & theirs)
     return tuple(sorted({*unequal, *(ours ^ theirs)} - {f"{PACKAGE}/version.py"}))
 
 

@@ -122,12 +122,8 @@ class Survey:
     numbers: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class PassCode:
-    """The file and first line of each function that a rewrite may run, and the names that those use."""
-
-    functions: frozenset[tuple[str, int]]
-    names: frozenset[str]
+# The file and first line of each function that a rewrite may run.
+PassCode = frozenset[tuple[str, int]]
 
 
 def built_in_passes() -> tuple[CustomPass, ...]:

@@ -127,7 +127,7 @@ class SurveyPass(Request[Survey]):
 
 @dataclass(frozen=True)
 class MapPasses(Request[dict[Rewrite, PassCode]]):
-    """The code of each of torch's rewrites, with the functions that lie in `files`."""
+    """The code of each of torch's rewrites, with the functions that lie in `files` or among the passes."""
 
     files: tuple[str, ...]
 

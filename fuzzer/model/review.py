@@ -34,7 +34,7 @@ class BlockResult(Struct, frozen=True):
                 parts.append(
                     f"{len(lines.branches_taken)} of {len(branches)} branches{f' (not {jumps})' * bool(jumps)}"
                 )
-        return ", ".join(parts) or ("it runs as torch loads" + "; its pass never fired" * (not self.reached))
+        return ", ".join(parts) or f"it runs as torch loads, and {'a' if self.reached else 'no'} case ran its users"
 
 
 class Firing(Struct):

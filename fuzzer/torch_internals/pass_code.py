@@ -10,6 +10,7 @@ from fuzzer.torch_internals import declarations, registry
 from fuzzer.torch_internals.code_lines import Line
 
 _PASSES = "torch._inductor.fx_passes."
+_FOLDER = _PASSES.replace(".", "/")
 
 
 def map_passes(files: Collection[str]) -> dict[Rewrite, PassCode]:
@@ -29,6 +30,5 @@ def map_passes(files: Collection[str]) -> dict[Rewrite, PassCode]:
     behind = declarations.code_behind(roots.values(), lambda module: module.startswith(_PASSES) or module in modules)
     for rewrite, codes in zip(roots, behind, strict=True):
         starts = {(source.file, source.line) for source in (Line(code, code.co_firstlineno).source for code in codes)}
-        names = frozenset(name for code in codes for name in code.co_names)
-        result[rewrite] = PassCode(frozenset(start for start in starts if start[0] in files), names)
+        result[rewrite] = frozenset(start for start in starts if start[0] in files or start[0].startswith(_FOLDER))
     return result

@@ -1,6 +1,13 @@
 """Patterns that are appended to torch's post_grad.py, before a change and after it."""
 
 BEFORE = """
+from torch import atan as _imported
+
+
+@register_graph_pattern(CallFunction(aten.atan.default, Arg()), pass_dict=pass_patterns[0])
+def to_be_misled(match, x):
+    match.replace_by_example(lambda x: -_imported(-x), [x])
+
 
 def _replaced(match, function, *operands):
     match.replace_by_example(function, list(operands))
@@ -27,5 +34,6 @@ AFTER = (
     BEFORE.replace("-torch.sinh(-x)", "torch.sinh(-x)")
     .replace("-torch.cosh(-x)", "torch.cosh(-x)")
     .replace("for operand in (x, y)", "for operand in (y,)")
+    .replace("import atan as", "import tanh as")
     .replace("so many", "that many")
 )

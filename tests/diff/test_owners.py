@@ -2,7 +2,6 @@ import pytest
 
 from fuzzer.diff.owners import SourceFile
 from fuzzer.model.events import Rewrite
-from fuzzer.model.passes import PassCode
 
 TEXT = '''\
 LIMIT = 4
@@ -25,16 +24,12 @@ def register_third():
         return node
 '''
 STARTS = {"first": (2, 5), "second": (2, 10), "third": (17,)}
-PASSES = {
-    Rewrite(name): PassCode(frozenset(("a.py", line) for line in lines), frozenset(["LIMIT"] * (name != "third")))
-    for name, lines in STARTS.items()
-}
+PASSES = {Rewrite(name): frozenset(("a.py", line) for line in lines) for name, lines in STARTS.items()}
 
 
 @pytest.mark.parametrize(
     ("line", "owners", "runs_in_a_pass"),
     [
-        (1, "first second", False),
         (4, "first second", True),
         (6, "first", False),
         (12, "second", True),
@@ -43,7 +38,7 @@ PASSES = {
         (18, "third", True),
     ],
 )
-def test_a_line_belongs_to_the_rewrites_that_run_read_or_register_it(line, owners, runs_in_a_pass):
+def test_a_line_belongs_to_the_rewrites_that_run_or_register_it(line, owners, runs_in_a_pass):
     place = SourceFile("a.py", TEXT, PASSES).place_of(line)
     assert (sorted(owner.name for owner in place.owners), place.is_pass_code) == (owners.split(), runs_in_a_pass)
 

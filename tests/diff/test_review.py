@@ -38,7 +38,8 @@ def test_a_review_tells_what_a_patch_breaks_fixes_and_leaves_untested(runner, tm
     before, after = (
         sides.of_patch(patch(text, text + end), tmp_path / name).head for name, end in (("a", BEFORE), ("b", AFTER))
     )
-    (tmp_path / "change.diff").write_text(patch(text + BEFORE, text + AFTER))
+    native = patch("int a;\n", "int b;\n").replace(FILE, "c10/a.cpp")
+    (tmp_path / "change.diff").write_text(patch(text + BEFORE, text + AFTER) + native)
     whole = claim(tmp_path, "to_be_fixed", "torch.cosh", Layout((3, 2)))
     half = claim(tmp_path, "to_be_half_fixed", "torch.hypot", Layout((3, 2), (1, 3)), Layout((3, 2)))
     options = (
@@ -59,18 +60,24 @@ def test_a_review_tells_what_a_patch_breaks_fixes_and_leaves_untested(runner, tm
 
     summary = json.loads((tmp_path / "fusefuzz-run/summary.json").read_text())
     changes = {(f["pass"], f["change"]) for f in summary["findings"] if str(f["pass"]).startswith("to_be")}
-    assert changes == {("to_be_broken", "introduced"), ("to_be_fixed", "fixed"), ("to_be_half_fixed", "unchanged")}
+    assert changes == {
+        ("to_be_broken", "introduced"),
+        ("to_be_misled", "introduced"),
+        ("to_be_fixed", "fixed"),
+        ("to_be_half_fixed", "unchanged"),
+    }
     fates = summary["diff"]["fixes"]
     assert (fates[whole.name], fates[half.name].partition(",")[0]) == ("fixed", "survives")
 
     lines = (text + AFTER).splitlines()
     broken, untested = (next(i for i, line in enumerate(lines, 1) if word in line) for word in ("sinh(-", "that many"))
     assert f"NOT TESTED: no case reached the change at {FILE}:{untested}" in summary["no_verdict"]
+    assert any(reason.startswith("NOT REVIEWED: c10/a.cpp") for reason in summary["no_verdict"])
     assert f"::error file={FILE},line={broken},title=to_be_broken gives wrong values::" in result.stdout
     assert f"::warning file={FILE},line={untested}," in result.stdout
     assert "to_be_half_fixed | starts firing in 0 cases and stops in" in (tmp_path / "summary.md").read_text()
 
-    folder = next(finding["dir"] for finding in summary["findings"] if finding["change"] == "introduced")
+    folder = next(finding["dir"] for finding in summary["findings"] if finding["pass"] == "to_be_broken")
     test = tmp_path / "fusefuzz-run" / folder / "test_regression.py"
     assert "# the pass fires" in test.read_text()
     issue = test.with_name("issue.md").read_text()
