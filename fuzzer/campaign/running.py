@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Protocol
 
-import msgspec
-
 from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import Harness
-from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.resuming import claim
 from fuzzer.campaign.run_folder import DATABASE
 from fuzzer.campaign.seeding import read_examples
 from fuzzer.campaign.store import Store
 from fuzzer.model import summary as summaries
-from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
 from fuzzer.model.passes import Catalog
 from fuzzer.model.routes import Level
@@ -57,7 +55,7 @@ def run_campaign(
     seeds = read_examples(runner, search.selection)
     runner, plan = seeds.runner, dataclasses.replace(plan, examples=plan.examples + seeds.cases)
     with contextlib.closing(Store(harness.root / DATABASE)) as store:
-        _claim(store, search, runner.catalog.torch)
+        claim(store, search, harness.runner)
         earlier = Summary.read(harness.root) if (harness.root / summaries.FILE).exists() else Summary(torch="")
         campaign = new_campaign(runner, plan, harness.root, store, started, watcher.found)
         campaign.start()
@@ -73,22 +71,6 @@ def run_campaign(
             summary.seconds, summary.cpu_seconds = earlier.seconds, earlier.cpu_seconds
         note_doubts(summary, plan, (visit for _, visit in store.visits()))
     return summary
-
-
-def stored_search(store: Store) -> Search | None:
-    return store.fact("search", Search)
-
-
-def _claim(store: Store, search: Search, torch: str) -> None:
-    """A resumed run must make the same cases on the same torch, or its counts would mean nothing."""
-    if (before := store.fact("torch", str)) not in (None, torch):
-        raise InputError(f"cannot resume: the run was made with torch {before}, and this is {torch}")
-    if (stored := stored_search(store)) and stored != search:
-        old, new = ({**vars(s), **vars(s.selection), "selection": None} for s in (stored, search))
-        changes = ", ".join(f"{key} was {msgspec.to_builtins(old[key])}" for key in old if old[key] != new[key])
-        raise InputError(f"cannot resume with other settings: {changes}")
-    store.set_fact("torch", torch)
-    store.set_fact("search", search)
 
 
 def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:

@@ -18,8 +18,9 @@ import typer
 
 from fuzzer.campaign import given
 from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.resuming import stored_search
 from fuzzer.campaign.run_folder import DATABASE
-from fuzzer.campaign.running import default_devices, stored_search
+from fuzzer.campaign.running import default_devices
 from fuzzer.campaign.store import Store
 from fuzzer.cli import arguments as shared
 from fuzzer.model.errors import InputError

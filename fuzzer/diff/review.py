@@ -12,6 +12,7 @@ from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.compile_sample import CompileSample, Waiting
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.resuming import claim_files
 from fuzzer.campaign.schedule import Work
 from fuzzer.campaign.store import Store
 from fuzzer.diff.brief import Brief
@@ -26,6 +27,7 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
+from fuzzer.model.requests import DigestTorch
 from fuzzer.model.review import Review
 from fuzzer.model.routes import Route, least_route, screening_route
 from fuzzer.model.summary import Summary
@@ -77,6 +79,8 @@ class Reviewer(Campaign):
         self._saved = store.fact("review", _Saved) or _Saved(brief.subject.digest)
         if self._saved.digest != brief.subject.digest:
             raise InputError("cannot resume: the run was a review of another change")
+        if not brief.subject.is_patch:
+            claim_files(store, {"the torch of --base": brief.base.executor.run(DigestTorch())})
         self._brief, self._base, self._tally = brief, brief.base, self._saved.tally
         super().__init__(runner, plan, root, store, started, on_finding)
         self._entries.extendleft(brief.fixes.values())

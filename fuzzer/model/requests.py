@@ -154,6 +154,11 @@ class ReadCatalog(Request[Catalog]):
 
 
 @dataclass(frozen=True)
+class DigestTorch(Request[dict[str, str]]):
+    """A digest of each of torch's source files and binaries, by its path from `torch/` on."""
+
+
+@dataclass(frozen=True)
 class ProveToolchain(Request[None]):
     """Raises InputError, with the cause, unless a trivial program compiles for `device`.
 

@@ -1,8 +1,10 @@
 """Which function answers each request."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch.utils import collect_env
 
 from fuzzer.model import requests
@@ -12,7 +14,7 @@ from fuzzer.model.measurements import Measure
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog
 from fuzzer.torch_internals import catalog, custom, operator_table, pass_code, program
-from fuzzer.worker import crashes, instances, isolation, judge, machine, scripts
+from fuzzer.worker import crashes, digests, instances, isolation, judge, machine, scripts
 from fuzzer.worker.capture.script import capture_script
 from oracles import Status
 from oracles.differential import describe
@@ -25,6 +27,7 @@ def perform(request: requests.Request[Any]) -> Any:
 
 perform.register(requests.ProveToolchain, machine.prove)
 perform.register(requests.CollectEnvironment, functools.cache(lambda _: collect_env.get_pretty_env_info()))
+perform.register(requests.DigestTorch, lambda _: digests.digests_of(Path(torch.__file__).parent))
 perform.register(Measure, isolation.isolated)
 perform.register(requests.RunRepro, scripts.run_repro)
 perform.register(requests.ReadParameters, lambda request: operator_table.optional_parameters(request.name))

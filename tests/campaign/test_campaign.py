@@ -1,13 +1,17 @@
 """Campaigns in this process, on a pool that outlives them."""
 
+import contextlib
 import errno
+import shutil
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.resuming import Digests
 from fuzzer.campaign.running import run_campaign
 from fuzzer.campaign.store import Store
 from fuzzer.model import entries, files
@@ -62,6 +66,20 @@ def test_a_resumed_run_must_keep_its_settings(campaign):
     campaign("relu_as_clamp", 1, seed=1)
     with pytest.raises(InputError, match="seed was 1"):
         campaign("relu_as_clamp", 2, seed=2)
+
+
+def test_a_run_that_stored_no_digests_is_resumed_and_checked_from_then_on(campaign, runner, tmp_path):
+    """The archive has a run of 4 cases, as it was written before there were digests. It is never regenerated."""
+    shutil.unpack_archive(Path(__file__).with_name("run_without_digests.zip"), tmp_path / "out")
+    with contextlib.closing(Store(tmp_path / "out/run.sqlite")) as store:
+        store.set_fact("torch", runner.catalog.torch)
+    assert campaign("relu_as_clamp", 6).cases.run == 6
+    with contextlib.closing(Store(tmp_path / "out/run.sqlite")) as store:
+        digests = store.fact("digests", Digests)
+        digests["torch"]["torch/_inductor/lowering.py"] = "before an edit"
+        store.set_fact("digests", digests)
+    with pytest.raises(InputError, match=r"torch has changed \(torch/_inductor/lowering.py differs\)"):
+        campaign("relu_as_clamp", 7)
 
 
 def test_a_full_disk_ends_the_run_and_loses_nothing(campaign):
