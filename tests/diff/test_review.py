@@ -43,7 +43,7 @@ def test_a_review_tells_what_a_patch_breaks_fixes_and_leaves_untested(runner, tm
     whole = claim(tmp_path, "to_be_fixed", "torch.cosh", Layout((3, 2)))
     half = claim(tmp_path, "to_be_half_fixed", "torch.hypot", Layout((3, 2), (1, 3)), Layout((3, 2)))
     options = (
-        "--cases 20 --seed 1 --workers 1 --level passes --device cpu --dtype float32 --family patterns --no-corpus"
+        "--cases 40 --seed 1 --workers 1 --level passes --device cpu --dtype float32 --family patterns --no-corpus"
     )
     variables = {"PYTHON": sys.executable, "PASSES": "", "PATCH": "change.diff", "TIME": "20m"}
     variables |= {"OPTIONS": f"{options} --fixes {whole.name} --fixes {half.name}", "RUNNER_TEMP": str(tmp_path)}
