@@ -18,8 +18,9 @@ import typer
 
 from fuzzer.campaign import given
 from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.resuming import stored_search
 from fuzzer.campaign.run_folder import DATABASE
-from fuzzer.campaign.running import default_devices, stored_search
+from fuzzer.campaign.running import default_devices
 from fuzzer.campaign.store import Store
 from fuzzer.cli import arguments as shared
 from fuzzer.model.errors import InputError
@@ -113,7 +114,7 @@ class RunOptions:
         return Plan(search, limit - SHUTDOWN_SECONDS, self.cases, self.max_findings, minimize, folders, self.guidance)
 
     def exit(self, summary: Summary) -> typer.Exit:
-        if any(finding.fails_run for finding in summary.findings):
+        if any(finding.fails_run for finding in summary.findings) or (summary.diff and summary.diff.lost):
             return typer.Exit(int(not self.exit_zero))
         return typer.Exit(shared.NO_VERDICT if self.strict and summary.no_verdict else 0)
 

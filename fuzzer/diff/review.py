@@ -12,6 +12,7 @@ from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.compile_sample import CompileSample, Waiting
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.resuming import claim_files
 from fuzzer.campaign.schedule import Work
 from fuzzer.campaign.store import Store
 from fuzzer.diff.brief import Brief
@@ -26,6 +27,7 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
+from fuzzer.model.requests import DigestTorch
 from fuzzer.model.review import Review
 from fuzzer.model.routes import Route, least_route, screening_route
 from fuzzer.model.summary import Summary
@@ -77,6 +79,8 @@ class Reviewer(Campaign):
         self._saved = store.fact("review", _Saved) or _Saved(brief.subject.digest)
         if self._saved.digest != brief.subject.digest:
             raise InputError("cannot resume: the run was a review of another change")
+        if not brief.subject.is_patch:
+            claim_files(store, {"the torch of --base": brief.base.executor.run(DigestTorch())})
         self._brief, self._base, self._tally = brief, brief.base, self._saved.tally
         super().__init__(runner, plan, root, store, started, on_finding)
         self._entries.extendleft(brief.fixes.values())
@@ -201,6 +205,11 @@ class Reviewer(Campaign):
             summary.lacks_verdict(f"NOT TESTED: no case reached the change at {block.file}:{block.line}")
         for file in (file for file in subject.files or () if not file.endswith(".py")):
             summary.lacks_verdict(f"nothing tells whether any case used {file}")
+        for reason in subject.unreviewed:
+            summary.lacks_verdict(f"NOT REVIEWED: {reason}")
+        for name in self._search.selection.passes:
+            if tally.maybe_lost(name, self._brief.kept):
+                summary.lacks_verdict(f"{name} fired only before the change, in too few cases to tell if it still can")
         self._causes.note_doubts(summary)
         return Review(
             base=self._base.catalog.torch,
@@ -210,6 +219,6 @@ class Reviewer(Campaign):
             altered=tally.altered,
             failed_alike=tally.failed_alike,
             blocks=blocks,
-            firing=dict(sorted(tally.firing.items())),
+            firing=tally.judged_firing(self._brief.kept),
             fixes={name: self._causes.fate_of(name, summary, self._entries) for name in self._brief.fixes},
         )

@@ -1,11 +1,13 @@
 """The two installations of torch that are compared, and their workers."""
 
+import ast
 import dataclasses
 import filecmp
 import hashlib
 import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping
@@ -15,7 +17,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from fuzzer.diff import patches
-from fuzzer.diff.patches import PACKAGE
+from fuzzer.diff.patch_paths import PACKAGE
 from fuzzer.model.errors import InputError, WorkerBug
 from fuzzer.model.passes import CustomPass
 from fuzzer.model.requests import HEADER_CACHE, MapPasses, ReadCatalog, Request, SurveyPass
@@ -28,6 +30,7 @@ T = TypeVar("T")
 # With more changed files than this, two installations are different releases, and there is nothing to aim at.
 MAX_AIMED_FILES = 25
 _CACHE = "__pycache__"
+_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 _WORKERS_NEED = ("msgspec", "psutil", "cloudpickle")
 _INQUIRY = f"""
 import json, sys
@@ -47,16 +50,42 @@ class Side:
     def text_of(self, file: str) -> str:
         return (self.home / file).read_text(encoding="utf-8") if (self.home / file).is_file() else ""
 
+    def python_files(self) -> set[str]:
+        return {
+            os.path.relpath(os.path.join(folder, name), self.home)
+            for folder, _, names in os.walk(self.home / PACKAGE, followlinks=True)
+            for name in names
+            if name.endswith(".py")
+        }
+
+    @property
+    def version(self) -> str:
+        """Read without importing torch."""
+        found = re.search(r"^__version__\b.*?['\"](.+?)['\"]", self.text_of(f"{PACKAGE}/version.py"), re.MULTILINE)
+        return found[1] if found else ""
+
 
 @dataclass(frozen=True)
 class Subject:
-    """A change. `files` are those that differ, or None if too many do. Unless it `is_patch`, the binaries may too."""
+    """A change. `files` are those that differ, or None if too many do. Unless it `is_patch`, the binaries may too.
+
+    `unreviewed` says which parts of a patch were left out, although they would change torch.
+    """
 
     base: Side
     head: Side
     files: tuple[str, ...] | None
     is_patch: bool
     notes: tuple[str, ...] = ()
+    unreviewed: tuple[str, ...] = ()
+
+    @property
+    def python_files(self) -> tuple[str, ...]:
+        return tuple(file for file in self.files or () if file.endswith(".py"))
+
+    @property
+    def changes_nothing(self) -> bool:
+        return self.is_patch and not self.files
 
     @property
     def torch_path(self) -> str:
@@ -78,8 +107,31 @@ def of_patch(patch: str, scratch: Path) -> Subject:
     # Most of the overlay's folders are the installed ones, which bytecode would be written to.
     variables = base.installation.variables | {"PYTHONDONTWRITEBYTECODE": "1"}
     head = Installation(path=(str(overlay), *base.installation.path), variables=variables)
-    notes = (f"{file} is no part of the installed package, and was passed over" for file in patched.passed_over)
-    return Subject(base, Side(head, overlay), tuple(patched.files), True, tuple(dict.fromkeys(notes)))
+    files = tuple(file for file, text in patched.files.items() if _changes_code(base, file, text))
+    notes = [f"{file} is no part of the installed package, and was passed over" for file in patched.passed_over]
+    notes += [f"the code of {file} stays as it is" for file in patched.files if file not in files]
+    unreviewed = tuple(
+        f"{file} is C++, or goes into torch's build. Build the change, and compare with --base"
+        for file in dict.fromkeys(patched.built)
+    )
+    if unreviewed and not files:
+        raise InputError(unreviewed[0])
+    return Subject(base, Side(head, overlay), files, True, tuple(dict.fromkeys(notes)), unreviewed)
+
+
+def _changes_code(base: Side, file: str, text: str | None) -> bool:
+    if text is None or not file.endswith(".py"):
+        return text != base.text_of(file)
+    return _code_of(text) != _code_of(base.text_of(file))
+
+
+def _code_of(source: str) -> str:
+    """Without its layout, comments and docstrings."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, _DOCUMENTED) and ast.get_docstring(node, clean=False) is not None:
+            del node.body[0]
+    return ast.dump(tree)
 
 
 def of_interpreter(python: str, scratch: Path) -> Subject:
@@ -98,10 +150,11 @@ def of_interpreter(python: str, scratch: Path) -> Subject:
     borrowed = [Path(str(spec.origin)).parent for name in lacks if (spec := importlib.util.find_spec(name))]
     for package in (PACKAGES_HOME / "fuzzer", PACKAGES_HOME / "oracles", *borrowed):
         (lent / package.name).symlink_to(package)
-    files = _differing(home, head.home)
+    base = Side(installation, home)
+    files = _differing(base, head)
     which = "the very same torch as this interpreter" if home.samefile(head.home) else f"the torch in {home / PACKAGE}"
     notes = (f"{python} has {which}",)
-    return Subject(Side(installation, home), head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
+    return Subject(base, head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
 
 
 def _ours(scratch: Path) -> Side:
@@ -124,17 +177,9 @@ def _inquire(installation: Installation) -> tuple[Path, tuple[int, ...], list[st
     return Path(origin).absolute().parents[1], tuple(version), lacks
 
 
-def _differing(first: Path, second: Path) -> tuple[str, ...]:
-    ours, theirs = (
-        {
-            os.path.relpath(os.path.join(folder, name), home)
-            for folder, _, names in os.walk(home / PACKAGE, followlinks=True)
-            for name in names
-            if name.endswith(".py")
-        }
-        for home in (first, second)
-    )
-    _, unequal, _ = filecmp.cmpfiles(first, second, ours & theirs)
+def _differing(first: Side, second: Side) -> tuple[str, ...]:
+    ours, theirs = first.python_files(), second.python_files()
+    _, unequal, _ = filecmp.cmpfiles(first.home, second.home, ours & theirs)
     return tuple(sorted({*unequal, *(ours ^ theirs)} - {f"{PACKAGE}/version.py"}))
 
 

@@ -127,7 +127,7 @@ class SurveyPass(Request[Survey]):
 
 @dataclass(frozen=True)
 class MapPasses(Request[dict[Rewrite, PassCode]]):
-    """The code of each of torch's rewrites, with the functions that lie in `files`."""
+    """The code of each of torch's rewrites, with the functions that lie in `files` or among the passes."""
 
     files: tuple[str, ...]
 
@@ -151,6 +151,11 @@ class ReadCatalog(Request[Catalog]):
     """What torch offers where the workers are. It also loads `custom`, to fail early if one is broken."""
 
     custom: tuple[CustomPass, ...] = ()
+
+
+@dataclass(frozen=True)
+class DigestTorch(Request[dict[str, str]]):
+    """A digest of each of torch's source files and binaries, by its path from `torch/` on."""
 
 
 @dataclass(frozen=True)
