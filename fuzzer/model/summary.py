@@ -69,7 +69,10 @@ class FileVerdict(StrEnum):
 
 
 class FileResult(Struct):
-    """What `check` or `minimize` made of one FILE. `findings` are ids. Rewrites are counted by pass."""
+    """What `check` or `minimize` made of one FILE. `findings` are ids. Rewrites are counted by pass.
+
+    Of a script's compiled `calls`, `judged` were compared with eager. `wrong` describes those that differed.
+    """
 
     file: str
     verdict: FileVerdict
@@ -77,6 +80,9 @@ class FileResult(Struct):
     fired: dict[str, int] = {}
     validated: dict[str, int] = {}
     not_judged: list[str] = []
+    calls: int = 0
+    judged: int = 0
+    wrong: list[str] = []
 
 
 class Summary(Struct, kw_only=True):
