@@ -18,6 +18,7 @@ from fuzzer.report.issue import title_of
 from fuzzer.report.junit import junit_text
 from fuzzer.report.markdown import markdown_text
 from fuzzer.report.merging import merge
+from fuzzer.report.programs import wrong_line
 from fuzzer.report.runs import REPORT, find_runs
 
 
@@ -56,6 +57,8 @@ def report(
         for name, text in texts.items():
             storage.write_text(root / name, text)
         summary.write(root)
+    for result in changes.wrong_programs:
+        display.console.print(display.one_line(f"wrong program: {wrong_line(result)}"))
     for group in by_cause(changes.new):
         display.console.print(f"new: {group.lead.id}: {title_of(group.lead)}")
         for version in changes.tried_on:

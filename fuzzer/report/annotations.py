@@ -8,17 +8,20 @@ from fuzzer.report.causes import by_cause
 from fuzzer.report.changes import Changes
 from fuzzer.report.issue import title_of
 from fuzzer.report.markup import printable
+from fuzzer.report.programs import why_wrong
 
 _IN_MESSAGE = {"%": "%25", "\n": "%0A"}
 _IN_PROPERTY = _IN_MESSAGE | {":": "%3A", ",": "%2C"}
 
 
 def annotations_text(summary: Summary, changes: Changes, checkout: Path) -> str:
-    """An error for each cause that is red, and a warning for each change that no case reached."""
+    """An error for each program and cause that is red, and a warning for each change that no case reached."""
     return "".join(f"{command}\n" for command in _commands(summary, changes, checkout))
 
 
 def _commands(summary: Summary, changes: Changes, checkout: Path) -> Iterator[str]:
+    for result in changes.wrong_programs:
+        yield _command("error", why_wrong(result), file=_in_checkout(result.file, checkout), title="Wrong program")
     for group in by_cause(changes.new):
         lead = group.lead
         message = "\n".join(filter(None, (group.forgot, lead.detail, group.place, f"{lead.dir}/issue.md")))

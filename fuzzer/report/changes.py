@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from fuzzer.model.findings import Finding
-from fuzzer.model.summary import PassCounts, Summary
+from fuzzer.model.summary import FileResult, FileVerdict, PassCounts, Summary
 from fuzzer.report.causes import Group, by_cause
 
 # If nothing had changed, a run that should have met a fault this often would miss it once in about 20,000 times.
@@ -26,7 +26,7 @@ class Gone:
 
 @dataclass(frozen=True)
 class Changes:
-    """`new` and `lost_passes` fail the report. `lost_passes` says for each what the counts were.
+    """`new`, `lost_passes` and `wrong_programs` fail the report. `lost_passes` says for each what the counts were.
 
     `tried_on` are the other versions of torch on which each new finding's script was run.
     """
@@ -36,10 +36,11 @@ class Changes:
     gone: list[Gone] = field(default_factory=list)
     lost_passes: dict[str, str] = field(default_factory=dict)
     tried_on: tuple[str, ...] = ()
+    wrong_programs: list[FileResult] = field(default_factory=list)
 
     @property
     def fails(self) -> bool:
-        return bool(self.new or self.lost_passes)
+        return bool(self.new or self.lost_passes or self.wrong_programs)
 
     def standing(self, finding: Finding) -> str:
         if finding.change and finding.confirmed is not False:
@@ -56,8 +57,13 @@ class Changes:
 
     @property
     def headline(self) -> str:
-        parts = [counted(len(by_cause(self.new)), "new cause")] * bool(self.new)
-        parts += [f"{counted(len(self.lost_passes), 'pass', 'passes')} no longer reached"] * bool(self.lost_passes)
+        parts = []
+        if self.wrong_programs:
+            parts.append(counted(len(self.wrong_programs), "wrong program"))
+        if self.new:
+            parts.append(counted(len(by_cause(self.new)), "new cause"))
+        if self.lost_passes:
+            parts.append(f"{counted(len(self.lost_passes), 'pass', 'passes')} no longer reached")
         return ", ".join(parts) or "nothing new"
 
 
@@ -66,10 +72,14 @@ def counted(number: int, one: str, many: str = "") -> str:
 
 
 def compare(summary: Summary, baseline: Summary | None) -> Changes:
-    """A finding that was `known` in the baseline and is `new` now has come back after its fix, so it is new."""
+    """A finding that was `known` in the baseline and is `new` now has come back after its fix, so it is new.
+
+    A wrong program is red even if its cause is known, or if it was wrong in the baseline too.
+    """
     failing = [finding for finding in summary.findings if finding.fails_run]
+    wrong = [result for result in summary.files if result.verdict is FileVerdict.FAILED]
     if baseline is None:
-        return Changes(failing)
+        return Changes(failing, wrong_programs=wrong)
     lost = {}
     for name, old in baseline.passes.items():
         counts = summary.passes.get(name, PassCounts())
@@ -80,7 +90,8 @@ def compare(summary: Summary, baseline: Summary | None) -> Changes:
             )
     gone = [_gone(finding, summary, baseline) for finding in _only_in(baseline.findings, summary.findings)]
     gone.sort(key=lambda item: list(Absence).index(item.absence))
-    return Changes(_only_in(failing, [f for f in baseline.findings if f.fails_run]), True, gone, lost)
+    new = _only_in(failing, [f for f in baseline.findings if f.fails_run])
+    return Changes(new, True, gone, lost, wrong_programs=wrong)
 
 
 def _only_in(ours: list[Finding], theirs: list[Finding]) -> list[Finding]:

@@ -1,12 +1,13 @@
-"""JUnit XML: a test for each cause and each pass. Its failures are exactly what makes the report exit 1."""
+"""JUnit XML: a test for each program, cause and pass. Its failures are exactly what makes the report exit 1."""
 
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from fuzzer.model.summary import Summary
+from fuzzer.model.summary import FileVerdict, Summary
 from fuzzer.report.causes import Group, by_cause
 from fuzzer.report.changes import Changes
 from fuzzer.report.issue import title_of
+from fuzzer.report.programs import why_wrong
 
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
@@ -27,7 +28,9 @@ def junit_text(summary: Summary, changes: Changes) -> str:
             SubElement(test, "failure", message=f"no longer reached: {changes.lost_passes[name]}", type="unreached")
         elif not summary.passes[name].rewrote:
             SubElement(test, "skipped", message="it rewrote no case")
-    for element in (root, findings, passes):
+    if summary.files:
+        _add_programs(SubElement(root, "testsuite", name="fusefuzz.programs"), summary)
+    for element in (root, *root):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):
             element.set(attribute, str(len(list(element.iter(tag)))))
         element.set("errors", "0")
@@ -35,6 +38,15 @@ def junit_text(summary: Summary, changes: Changes) -> str:
     indent(root)
     text = _NOT_XML.sub("\ufffd", tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _add_programs(suite: Element, summary: Summary) -> None:
+    for result in summary.files:
+        test = _test(suite, result.file)
+        if result.verdict is FileVerdict.FAILED:
+            SubElement(test, "failure", message=why_wrong(result), type="wrong program")
+        elif result.verdict is not FileVerdict.PASSED:
+            SubElement(test, "skipped", message=result.verdict.value)
 
 
 def _account(group: Group) -> str:

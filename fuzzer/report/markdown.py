@@ -7,6 +7,7 @@ from fuzzer.report.changes import Changes, counted
 from fuzzer.report.issue import title_of
 from fuzzer.report.markup import code, escaped, prose, table
 from fuzzer.report.merging import Merged
+from fuzzer.report.programs import program_tables, why_wrong
 from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
 
@@ -26,8 +27,10 @@ def markdown_text(merged: Merged, changes: Changes) -> str:
         f"{cases.inconclusive:,} inconclusive. Failures not triaged: {cases.untriaged:,}. "
         f"Passes reached: {len(reached)} of {len(summary.passes)}.",
     ]
+    wrong = [[result.file, why_wrong(result)] for result in changes.wrong_programs]
+    parts += _section("Wrong programs", ["File", "What is wrong"], wrong)
     parts += _section("Warnings", ["Warning"], [[warning] for warning in summary.warnings])
-    for section in (*review_tables(summary.diff), *earlier_torches(changes)):
+    for section in (*program_tables(summary.files), *review_tables(summary.diff), *earlier_torches(changes)):
         parts += _section(*section)
     parts += _section("Passes no longer reached", ["Pass", "Counts"], list(changes.lost_passes.items()))
     groups, room = by_cause(summary.findings), MAX_ROWS

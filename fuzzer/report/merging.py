@@ -12,7 +12,7 @@ from fuzzer.model.entries import release
 from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.summary import CaseCounts, PassCounts, Summary
 from fuzzer.model.vocabulary import runs_kernels
-from fuzzer.report.runs import HARDWARE_SEPARATOR, REPORT, VERSION_SEPARATOR, Run, torch_versions
+from fuzzer.report.runs import HARDWARE_SEPARATOR, PATH_SEPARATOR, REPORT, VERSION_SEPARATOR, Run, torch_versions
 
 Sighting = tuple[Run, Finding]
 
@@ -43,11 +43,13 @@ def merge(runs: Sequence[Run]) -> Merged:
         group.sort(key=_weight)
     sources = {name: _source(group) for name, group in sightings.items()}
     versions = sorted({v for summary in summaries for v in torch_versions(summary)}, key=lambda v: (release(v), v))
+    paths = {path for summary in summaries for path in summary.torch_path.split(PATH_SEPARATOR)}
     seeds = {summary.seed for summary in summaries} - {None}
     warnings = [warning for summary in summaries for warning in summary.warnings]
     warnings += [f"the folder of {name} is missing" for name, source in sources.items() if not source.is_dir()]
     summary = Summary(
         torch=VERSION_SEPARATOR.join(versions),
+        torch_path=PATH_SEPARATOR.join(sorted(paths - {""})),
         cpu_seconds=round(sum(summary.cpu_seconds for summary in summaries), 1),
         cases=CaseCounts(*map(sum, zip(*(astuple(summary.cases) for summary in summaries), strict=True))),
         passes=_passes(summaries),

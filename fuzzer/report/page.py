@@ -17,6 +17,7 @@ from fuzzer.report.filters import filters_for
 from fuzzer.report.issue import title_of
 from fuzzer.report.markdown import CONFIRMED
 from fuzzer.report.merging import Merged
+from fuzzer.report.programs import program_tables, wrong_line
 from fuzzer.report.repro_guards import core_of
 from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
@@ -79,7 +80,8 @@ def page_text(merged: Merged, changes: Changes) -> str:
         reach=ReachMap.of(merged.summary),
         timeline=plots.timeline(merged.runs),
         confirmed=CONFIRMED,
-        tables=[*review_tables(merged.summary.diff), *earlier_torches(changes)],
+        wrong_programs=list(map(wrong_line, changes.wrong_programs)),
+        tables=[*program_tables(merged.summary.files), *review_tables(merged.summary.diff), *earlier_torches(changes)],
         width=plots.WIDTH,
         height=plots.HEIGHT,
     )

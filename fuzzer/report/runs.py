@@ -12,7 +12,7 @@ from fuzzer.model.summary import FILE, Summary
 
 REPORT = "report"
 VERSION_SEPARATOR = ", "
-HARDWARE_SEPARATOR = "; "
+HARDWARE_SEPARATOR = PATH_SEPARATOR = "; "
 
 
 @dataclass(frozen=True)

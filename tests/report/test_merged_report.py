@@ -114,7 +114,7 @@ def test_a_missed_finding_is_not_called_fixed_without_evidence(now, absence):
 
 def test_reports_go_by_cause(written):
     worst = finding(cause="c", source=Source("torch/a.py", "f", 7), forgot="It forgot alpha.")
-    released = written("a", summary(finding(nodes=1), files=[FileResult("a.py", FileVerdict.FAILED)]))
+    released = written("a", summary(finding(nodes=1), files=[FileResult("a.py", FileVerdict.PASSED)]))
     merged = merge([released, written("b", summary(finding("mild", kind=Kind.STRIDE, cause="c"), worst))])
     changes = compare(merged.summary, None)
     junit = junit_text(merged.summary, changes)
@@ -123,6 +123,27 @@ def test_reports_go_by_cause(written):
         assert (text.count("torch/a.py:7 in f"), text.count(worst.forgot)) == (1, 1)
         assert text.index(worst.id) < text.index("mild")
     assert compare(summary(worst), merged.summary).gone == []
+
+
+@pytest.mark.parametrize("known", [[], [finding(status=Novelty.KNOWN)]], ids=["no finding", "known cause"])
+def test_a_wrong_program_is_red_whatever_its_cause_and_the_baseline(fusefuzz, written, tmp_path, known):
+    said, ids = "call 3 of <b>step</b> has wrong values", [found.id for found in known]
+    wrong = FileResult("train.py", FileVerdict.FAILED, ids, calls=40, judged=12, wrong=[said])
+    others = [FileResult("right.py", FileVerdict.PASSED), FileResult("open.py", FileVerdict.INCONCLUSIVE)]
+    written("runs/a", summary(files=others, torch_path="/one/torch"))
+    written("runs/b", summary(*known, files=[wrong], torch_path="/other/torch"))
+    result = fusefuzz("report", "runs", "--baseline", "runs", "--out", "out")
+    assert (result.returncode, f"wrong program: train.py: {said}" in result.stdout) == (1, True)
+    merged = Summary.read(tmp_path / "out")
+    assert (merged.files, merged.torch_path) == ([*others, wrong], "/one/torch; /other/torch")
+    tests = ElementTree.parse(tmp_path / "out/junit.xml").findall("testsuite[@name='fusefuzz.programs']/testcase")
+    outcomes = {test.get("name"): [part.tag for part in test] for test in tests}
+    assert outcomes == {"right.py": [], "open.py": ["skipped"], "train.py": ["failure"]}
+    markdown = MarkdownIt().enable("table").render((tmp_path / "out/report.md").read_text())
+    for page in (markdown, (tmp_path / "out/report.html").read_text()):
+        assert all(part in page for part in ("1 wrong program", "call 3 of &lt;b&gt;step", "12 of 40"))
+    assert (tmp_path / "out/annotations.txt").read_text().startswith("::error file=train.py,")
+    assert not compare(summary(files=others), None).fails
 
 
 def test_a_finding_says_where_it_was_not_seen(written):
