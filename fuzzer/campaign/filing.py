@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from fuzzer.model import files, storage
+from fuzzer.model import private, storage
 from fuzzer.model.case import Case
 from fuzzer.model.errors import Stopped, WorkerLost
 from fuzzer.model.evidence import Evidence
@@ -15,7 +15,6 @@ from fuzzer.model.outcomes import DIED, Failure
 from fuzzer.model.requests import RunRepro
 from fuzzer.report import folder, regression_test
 from fuzzer.report.issue import title_of
-from fuzzer.report.pass_files import copies_of
 from fuzzer.report.repro import repro_script
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.causes import Cause
@@ -76,10 +75,9 @@ class Filer:
             forgot=cause.forgot,
             obstacle=evidence.obstacle,
         )
-        self._write(finding, case, evidence)
-        return finding
+        return self._written(finding, case, evidence)
 
-    def _write(self, finding: Finding, case: Case, evidence: Evidence) -> None:
+    def _written(self, finding: Finding, case: Case, evidence: Evidence) -> Finding:
         runner, compiled = self.runner, "inductor" in evidence.ablation
         title, forms = f"{title_of(finding)}. Seen on torch {runner.catalog.torch}.", runner.pass_forms(case)
         folded, plain = (repro_script(case, evidence.failure, title, forms, fold) for fold in (True, False))
@@ -88,16 +86,17 @@ class Filer:
         script = plain if tried and not _fails(runner, folded, case, evidence.failure) else folded
         if finding.status is Novelty.NEW or compiled:
             evidence.environment = runner.environment()
-        folder.write_finding(self.root, finding, case, script, evidence, runner.catalog, forms)
+        finding = folder.write_finding(self.root, finding, case, script, evidence, runner.catalog, forms)
         if evidence.expected:
             test = regression_test.regression_test(finding, title, case, evidence, forms)
             storage.write_text(self.root / finding.dir / regression_test.FILE, test)
+        return finding
 
 
 def _fails(runner: Runner, script: str, case: Case, failure: Failure) -> bool:
     if failure.kind is Kind.TIMEOUT or failure.signature == DIED:
         return True
-    copies = {str(path): text for custom in runner.passes_of(case) for path, text in copies_of(custom).items()}
+    kept = {f"{private.FOLDER}/{name}": text for name, text in folder.private_files(case, runner.passes_of(case))}
     with contextlib.suppress(Stopped, WorkerLost):
-        return runner.executor.run(RunRepro(script, files.dumps(case), copies)) == 1
+        return runner.executor.run(RunRepro(script, "", kept)) == 1
     return False

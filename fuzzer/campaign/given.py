@@ -38,11 +38,7 @@ def read(path: Path) -> Case | None:
             raise InputError(f"{path}: not a valid Python script: {error}") from None
         return None
     document = storage.read_document(path, "case file", FORMAT)
-    return (
-        entries.from_document(document, path).case
-        if "records" in document
-        else files.from_document(document, str(path))
-    )
+    return entries.from_document(document, path).case if "records" in document else files.from_document(document, path)
 
 
 def collect(

@@ -20,6 +20,7 @@ from fuzzer.model.entries import Entry
 from fuzzer.model.errors import Stopped
 from fuzzer.model.evidence import Evidence
 from fuzzer.model.findings import Finding, Identity, Novelty, cause_id
+from fuzzer.model.private import needs_values
 from fuzzer.model.routes import Level, Route
 from fuzzer.model.vocabulary import real_device
 from fuzzer.runner.runner import Runner
@@ -36,8 +37,9 @@ from fuzzer.triage.reduction import Effort, identify, lightened, shrink
 class Policy:
     """How a command treats failures.
 
-    Without `shrinks`, folders hold the original case. With `merges`, a failure whose cause the corpus has counts for
-    that entry and gets no folder. With `prefers_cpu`, a `fake-cuda` failure that the CPU has too is filed there.
+    Without `shrinks`, folders hold the original case, unless only a part of it fails on drawn data. With `merges`, a
+    failure whose cause the corpus has counts for that entry and gets no folder. With `prefers_cpu`, a `fake-cuda`
+    failure that the CPU has too is filed there.
     """
 
     shrinks: bool = True
@@ -176,14 +178,15 @@ class Investigator:
         with self.lock:
             same = [f for f in self.findings.values() if f.cause in (cause.id, identity.id) and not f.is_undecided]
         for finding in same:
-            if finding.identity and replace(finding.identity, variant="") == identity:
+            if finding.has_identity(identity):
                 return finding.id
         entry = self._entry_of(least, cause) if self.policy.merges else None
         return entry.id if entry and self.known.trial(entry).cause else None
 
     def _open(self, first: Failing, least: Failing, cause: Cause, minimal: bool, may_reconsider: bool) -> str | Failing:
         """The id of a new finding or, if a fuller route clears its culprit, the failure as seen there."""
-        keeps_first = not self.policy.shrinks and first.failure.kind is least.failure.kind
+        spares_values = needs_values(first.case) and not needs_values(least.case)
+        keeps_first = not (self.policy.shrinks or spares_values) and first.failure.kind is least.failure.kind
         shown = confirmation.as_reported(first if keeps_first else least)
         evidence = Evidence(shown.failure, event=cause.event)
         other = confirmation.confirm(self.runner, shown, evidence, self.policy.confirms)
@@ -198,11 +201,12 @@ class Investigator:
             shown, evidence = used, whole
         confirmation.add_context(self.runner, shown, evidence)
         status = Novelty.KNOWN if self._entry_of(least, cause) else Novelty.NEW
+        is_minimal = minimal and self.policy.shrinks and not keeps_first
         with self.lock:
             naming = self._opening[identify(least).id]
         with naming:
             identity = self._free(identify(least), cause)
-            return self._add(self._filer.file(identity, shown, cause, evidence, status, minimal and not keeps_first))
+            return self._add(self._filer.file(identity, shown, cause, evidence, status, is_minimal))
 
     def _free(self, identity: Identity, cause: Cause) -> Identity:
         """Two causes can show alike, and an entry whose case is cured cannot stand for another that is not."""

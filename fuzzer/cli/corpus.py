@@ -18,6 +18,7 @@ from fuzzer.corpus import filing, listing
 from fuzzer.corpus.replay import Result, Trial, recorded, replay
 from fuzzer.model import entries
 from fuzzer.model.errors import InputError
+from fuzzer.model.private import needs_values
 from fuzzer.model.routes import Level
 from fuzzer.report.markup import is_web_address, printable
 from fuzzer.runner.runner import Runner
@@ -51,6 +52,8 @@ def add(
         entries.write(entry, path)
         filed[entry.id] = path, entry
         display.console.print(f"{'unchanged' if entry == old else 'updated' if old else 'added'} {path}")
+        if needs_values(entry.case):
+            display.console.print("  it holds tensor values of your program: take care with whom you share it")
     for name in (name for candidates in found for name in candidates.left_out):
         display.console.print(f"left out {name}: flaky, or not shown by torch.compile. Name its folder to file it")
     if not new:

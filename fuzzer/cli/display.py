@@ -18,6 +18,7 @@ from fuzzer.model.findings import Effect, Finding, Novelty
 from fuzzer.model.summary import Summary
 from fuzzer.report.causes import by_cause
 from fuzzer.report.changes import counted
+from fuzzer.report.folder import private_folder
 from fuzzer.report.issue import title_of
 
 LOG_EVERY_SECONDS = 15.0
@@ -164,6 +165,9 @@ def print_cause(findings: Sequence[Finding], root: Path) -> None:
     console.print(f"  cause {findings[0].cause}{f'; also shows as {others}' * bool(others)}")
     issues = [root / finding.dir / "issue.md" for finding in findings]
     console.print(f"  {next((issue for issue in issues if issue.exists()), issues[0])}")
+    for finding in (finding for finding in findings if finding.private):
+        kept = private_folder(root, finding)
+        console.print(f"  your {' and '.join(finding.private)} are in {kept}, which `fusefuzz report` leaves out")
 
 
 def print_tally(summary: Summary, root: Path) -> None:

@@ -13,6 +13,7 @@ from fuzzer.model import storage
 from fuzzer.report.annotations import annotations_text
 from fuzzer.report.causes import by_cause
 from fuzzer.report.changes import compare, counted
+from fuzzer.report.copying import redacted_run
 from fuzzer.report.folder import write_issues
 from fuzzer.report.issue import title_of
 from fuzzer.report.junit import junit_text
@@ -33,16 +34,20 @@ def report(
         list[str] | None,
         typer.Option(metavar="INTERPRETER", help="Run each new finding's repro.py with its torch. Repeatable."),
     ] = None,
+    with_private: Annotated[
+        bool, typer.Option("--with-private", help="Also copy the user's weights and source files.")
+    ] = False,
 ) -> None:
     """Merge runs and shards into one summary, with HTML, Markdown and JUnit XML."""
     from fuzzer.report.page import page_text
 
-    merged = merge(find_runs(folders))
+    runs = find_runs(folders)
+    merged = merge(runs if with_private else list(map(redacted_run, runs)))
     summary = merged.summary
     earlier, pythons = merge(find_runs([baseline])).summary if baseline else None, repro_runs.torches_of(python or ())
     new = {finding.id for finding in compare(summary, earlier).new}
     summary.findings = [
-        repro_runs.tried_on(f, merged.sources[f.id], pythons) if f.id in new else f for f in summary.findings
+        repro_runs.tried_on(f, merged.folder_of(f), pythons) if f.id in new else f for f in summary.findings
     ]
     changes = dataclasses.replace(compare(summary, earlier), tried_on=tuple(dict.fromkeys(pythons.values())))
     texts = {
@@ -52,7 +57,7 @@ def report(
         "annotations.txt": annotations_text(summary, changes, Path.cwd()),
     }
     with run_folder.claimed(out or run_folder.default_folder(REPORT)) as root:
-        merged.copy_findings(root)
+        merged.copy_findings(root, with_private)
         write_issues(root, summary.findings)
         for name, text in texts.items():
             storage.write_text(root / name, text)
@@ -67,6 +72,10 @@ def report(
         display.console.print(f"no longer reached: {name}: {counts}")
     for gone in changes.gone:
         display.console.print(f"{gone.absence}: {gone.finding.id}: {gone.reason}")
+    if with_private:
+        display.console.print(f"{root} may hold weights and source files: take care with whom you share it")
+    elif kept := sum(bool(finding.private) for finding in summary.findings):
+        display.console.print(f"left out the values and sources of {counted(kept, 'finding')}; --with-private has them")
     for warning in summary.warnings:
         display.errors.print(f"WARNING: {warning}", style="bold red")
     display.console.print(

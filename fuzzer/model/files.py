@@ -11,10 +11,11 @@ import msgspec
 from msgspec import NODEFAULT
 from msgspec.structs import replace
 
-from fuzzer.model import storage, vocabulary
+from fuzzer.model import private, storage, vocabulary
 from fuzzer.model.case import FORMAT, Arg, Case, Const, Fill, Input, Layout, Node, Stored, storage_sizes
 from fuzzer.model.errors import InputError, unknown
 
+NAME = "case.json"
 MAX_NODES = 200_000
 MAX_CALLS = 64
 MAX_RANK = 16
@@ -25,16 +26,34 @@ _fields = functools.cache(msgspec.structs.fields)
 
 
 def load(path: Path) -> Case:
-    return from_document(storage.read_document(path, "case file", FORMAT), str(path))
+    return from_document(storage.read_document(path, "case file", FORMAT), path)
 
 
-def from_document(document: dict[str, Any], origin: str) -> Case:
-    """The checked case in a decoded JSON object. `origin` starts any error message."""
-    fields = {key: value for key, value in document.items() if key != "format"}
+def from_document(document: dict[str, Any], path: Path) -> Case:
+    """The checked case in the decoded file. That of a finding gets its values from the finding's private part."""
+    case = _converted(document, path)
+    if private.lacks_values(case):
+        places = [place / NAME for place in private.places_for(path.resolve().parent)]
+        if not (kept := [place for place in places if place.is_file()]):
+            missing = Path(*places[0].parts[-3:])
+            raise InputError(f"{path}: its captured values are missing. They are in {missing}; {private.HOW_TO_GET}")
+        case = private.with_values(case, as_stored(kept[0]))
     try:
-        return checked(msgspec.convert(fields, Case))
-    except (msgspec.ValidationError, InputError) as error:
-        raise InputError(f"{origin}: not a valid case: {error}") from None
+        return checked(case)
+    except InputError as error:
+        raise InputError(f"{path}: not a valid case: {error}") from None
+
+
+def as_stored(path: Path) -> Case:
+    """The case in a file, unchecked, and with only the values that this file has."""
+    return _converted(storage.read_document(path, "case file", FORMAT), path)
+
+
+def _converted(document: dict[str, Any], path: Path) -> Case:
+    try:
+        return msgspec.convert({key: value for key, value in document.items() if key != "format"}, Case)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: not a valid case: {error}") from None
 
 
 def to_document(value: Any) -> Any:

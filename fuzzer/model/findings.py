@@ -13,6 +13,7 @@ from fuzzer.model.events import Source
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Origin
 from fuzzer.model.passes import Catalog
+from fuzzer.model.private import Private
 from fuzzer.model.traits import dtypes_of
 from fuzzer.model.vocabulary import is_gpu
 from oracles import Kind
@@ -114,6 +115,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     change: Effect | None = None
     survives: bool = False
     changed_lines: tuple[Source, ...] = ()
+    private: tuple[Private, ...] = ()
 
     def __post_init__(self) -> None:
         """A finding that was stored without a cause is its own."""
@@ -126,6 +128,13 @@ class Finding(Struct, frozen=True, kw_only=True):
         return replace(
             self, seen_on=tuple(sorted({*self.seen_on, device})), dtypes=tuple(sorted({*self.dtypes, *dtypes}))
         )
+
+    def has_identity(self, identity: Identity) -> bool:
+        """In any variant. The stored identity may lack a private source line that the id was made from."""
+        if self.identity is None:
+            return False
+        identity = replace(identity, variant=self.identity.variant)
+        return identity == self.identity or identity.id == self.id
 
     @property
     def advice(self) -> list[str]:

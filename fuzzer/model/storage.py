@@ -11,6 +11,7 @@ from fuzzer.model.errors import InputError
 
 MAX_FILE_BYTES = 1 << 30
 MAX_NESTING = 40
+PARTIAL = ".partial"
 
 
 def read_document(path: Path, what: str, newest_format: int) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def read_document(path: Path, what: str, newest_format: int) -> dict[str, Any]:
 def write_text(path: Path, text: str) -> None:
     """Replace `path` in one step, so that a crash or a full disk leaves the old content whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
         partial.replace(path)

@@ -12,7 +12,7 @@ from fuzzer.model.outcomes import Failure
 from fuzzer.model.passes import PassForm
 from fuzzer.model.source import INDENT, Speller, indexed, input_expressions, plain_names, scope_text
 from fuzzer.model.vocabulary import torch_device
-from fuzzer.report.repro import pass_lines, settings_of
+from fuzzer.report.repro import pass_lines, private_lines, settings_of
 from fuzzer.report.repro_guards import guarded
 from oracles import Kind
 
@@ -31,7 +31,8 @@ def growth_script(growth: Growth, title: str, passes: Sequence[PassForm] = (), l
     assert motif is not None
     device = torch_device(motif.case.device)
     main = _overflow(growth.onset) if growth.onset else _count(growth, bool(passes))
-    blocks = [*_loop(motif, device), pass_lines(passes), _compile(motif, device, not growth.onset, lowers), main]
+    setup = [private_lines(motif.case, passes), *_loop(motif, device), pass_lines(passes)]
+    blocks = [*setup, _compile(motif, device, not growth.onset, lowers), main]
     failure = Failure(Kind.RECURSION if growth.onset else Kind.GROWTH, "")
     return guarded(title, blocks, motif.case, device, failure, passes)
 

@@ -11,6 +11,7 @@ from fuzzer.model.vocabulary import runs_kernels
 from fuzzer.report.causes import Group
 from fuzzer.report.markup import code, escaped, fenced, printable, prose, table
 from fuzzer.report.observed import Observed
+from fuzzer.report.redaction import private_note
 from oracles import Kind
 
 MAX_LINES = 60
@@ -71,6 +72,7 @@ def issue_text(finding: Finding, observed: Observed, group: Group) -> str:
         "### Script",
         fenced(observed.core, "python"),
         f"{code(f'{finding.dir}/repro.py')} is the same with exit statuses for `git bisect run`.",
+        *filter(None, [private_note(finding.private)]),
         "### Expected and actual",
         f"Expected: {_expected(finding, eager)}. Actual:",
         _block(failure.detail),

@@ -8,6 +8,7 @@ from fuzzer.report.issue import title_of
 from fuzzer.report.markup import code, escaped, prose, table
 from fuzzer.report.merging import Merged
 from fuzzer.report.programs import program_tables, why_wrong
+from fuzzer.report.redaction import private_note
 from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
 
@@ -68,7 +69,8 @@ def _cause(group: Group, merged: Merged, changes: Changes) -> list[str]:
         for f in group.findings
     ]
     header = ["Finding", "What", "Status", "Confirmed", "Hits", "Where"]
-    return [*cause_heading(group, title_of(group.lead)), *_table(header, rows)]
+    notes = [f"{escaped(f.id)}: {private_note(f.private)}" for f in group.findings[:MAX_ROWS] if f.private]
+    return [*cause_heading(group, title_of(group.lead)), *_table(header, rows), *notes]
 
 
 def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

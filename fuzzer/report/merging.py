@@ -1,6 +1,5 @@
 """Merges runs and shards into one summary, with one finding for each id."""
 
-import shutil
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from fuzzer.model.entries import release
 from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.summary import CaseCounts, PassCounts, Summary
 from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.report.copying import FINDINGS, copy_shareable, copy_whole
 from fuzzer.report.runs import HARDWARE_SEPARATOR, PATH_SEPARATOR, REPORT, VERSION_SEPARATOR, Run, torch_versions
 
 Sighting = tuple[Run, Finding]
@@ -19,18 +19,22 @@ Sighting = tuple[Run, Finding]
 
 @dataclass(frozen=True)
 class Merged:
-    """`sources` has, by id, the folder of the sighting that speaks for each finding."""
+    """`sources` has, by id, the sighting whose folder speaks for each finding."""
 
     runs: Sequence[Run]
     summary: Summary
-    sources: dict[str, Path]
+    sources: dict[str, Sighting]
 
-    def copy_findings(self, out: Path) -> None:
+    def folder_of(self, finding: Finding) -> Path:
+        run, source = self.sources[finding.id]
+        return run.folder_of(source)
+
+    def copy_findings(self, out: Path, with_private: bool) -> None:
+        copy = copy_whole if with_private else copy_shareable
         for finding in self.summary.findings:
-            if (source := self.sources[finding.id]).is_dir():
-                shutil.copytree(
-                    source, out / finding.dir, ignore=_not_plain, copy_function=shutil.copyfile, dirs_exist_ok=True
-                )
+            run, source = self.sources[finding.id]
+            if run.folder_of(source).is_dir():
+                copy(run.root, source, out)
 
 
 def merge(runs: Sequence[Run]) -> Merged:
@@ -41,12 +45,12 @@ def merge(runs: Sequence[Run]) -> Merged:
             sightings[finding.id].append((run, finding))
     for group in sightings.values():
         group.sort(key=_weight)
-    sources = {name: _source(group) for name, group in sightings.items()}
+    sources = {name: next(filter(_has_folder, group), group[0]) for name, group in sightings.items()}
     versions = sorted({v for summary in summaries for v in torch_versions(summary)}, key=lambda v: (release(v), v))
     paths = {path for summary in summaries for path in summary.torch_path.split(PATH_SEPARATOR)}
     seeds = {summary.seed for summary in summaries} - {None}
     warnings = [warning for summary in summaries for warning in summary.warnings]
-    warnings += [f"the folder of {name} is missing" for name, source in sources.items() if not source.is_dir()]
+    warnings += [f"the folder of {name} is missing" for name, source in sources.items() if not _has_folder(source)]
     summary = Summary(
         torch=VERSION_SEPARATOR.join(versions),
         torch_path=PATH_SEPARATOR.join(sorted(paths - {""})),
@@ -76,9 +80,9 @@ def _weight(sighting: Sighting) -> tuple[object, ...]:
     return not finding.fails_run, flaky, doubt, not runs_kernels(finding.device), not finding.minimal, finding.nodes
 
 
-def _source(group: list[Sighting]) -> Path:
-    folders = [run.folder_of(finding) for run, finding in group]
-    return next((folder for folder in folders if folder.is_dir()), folders[0])
+def _has_folder(sighting: Sighting) -> bool:
+    run, finding = sighting
+    return run.folder_of(finding).is_dir()
 
 
 def _finding(group: list[Sighting]) -> Finding:
@@ -93,7 +97,7 @@ def _finding(group: list[Sighting]) -> Finding:
         cause=explained.cause,
         source=best.source or explained.source,
         forgot=best.forgot or explained.forgot,
-        dir=f"findings/{best.id}",
+        dir=f"{FINDINGS}/{best.id}",
         count=sum(finding.count for finding in findings),
         seconds=min(finding.seconds for finding in findings),
         seen_on=tuple(sorted({place for finding in findings for place in finding.seen_on})),
@@ -121,9 +125,3 @@ def _devices(summaries: Sequence[Summary]) -> dict[str, str]:
         for device, hardware in summary.devices.items():
             models[device].update(hardware.split(HARDWARE_SEPARATOR))
     return {device: HARDWARE_SEPARATOR.join(sorted(names)) for device, names in sorted(models.items())}
-
-
-def _not_plain(folder: str, names: list[str]) -> list[str]:
-    """A link could bring any file of this machine into a published report."""
-    paths = (Path(folder, name) for name in names)
-    return [path.name for path in paths if path.is_symlink() or not (path.is_file() or path.is_dir())]

@@ -18,6 +18,7 @@ from fuzzer.report.issue import title_of
 from fuzzer.report.markdown import CONFIRMED
 from fuzzer.report.merging import Merged
 from fuzzer.report.programs import program_tables, wrong_line
+from fuzzer.report.redaction import private_note
 from fuzzer.report.repro_guards import core_of
 from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
@@ -70,6 +71,7 @@ def page_text(merged: Merged, changes: Changes) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"title_of": title_of, "counted": counted, "grouped": "{:,.0f}".format}
+    environment.filters["private_note"] = private_note
     return environment.get_template(TEMPLATE).render(
         summary=merged.summary,
         runs=merged.runs,
@@ -88,7 +90,7 @@ def page_text(merged: Merged, changes: Changes) -> str:
 
 
 def _card(merged: Merged, finding: Finding) -> Card:
-    folder = merged.sources[finding.id]
+    folder = merged.folder_of(finding)
     script, before, after = (_text(folder / name) for name in ("repro.py", "before.txt", "after.txt"))
     diff = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=12))[3:] if after else []
     sightings = sightings_of(finding, merged.runs)

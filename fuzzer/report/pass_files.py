@@ -1,4 +1,4 @@
-"""The files of a custom pass that go into a finding's folder, so that its script runs on another machine."""
+"""The files of a custom pass that go into a finding's private part, so that its script runs on another machine."""
 
 import ast
 import importlib.util
@@ -8,10 +8,12 @@ from pathlib import Path, PurePosixPath
 
 from fuzzer.model.passes import CustomPass
 
+FOLDER = "passes"
+
 
 def copy_home(custom: CustomPass) -> PurePosixPath:
-    """Where the copies lie in the folder. Beside the script, a file could shadow a module that torch imports."""
-    return PurePosixPath("passes", re.sub(r"\W", "_", custom.name)[:80])
+    """Where the copies lie in the private part. Two passes may have modules of one name."""
+    return PurePosixPath(FOLDER, re.sub(r"\W", "_", custom.name)[:80])
 
 
 def copy_path(custom: CustomPass) -> PurePosixPath:

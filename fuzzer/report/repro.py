@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from fuzzer.model.case import Case, Fill
+from fuzzer.model.case import Case
 from fuzzer.model.operators import draws_alike, is_custom, mutates
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.model.passes import CustomPass, PassForm, Stage
+from fuzzer.model.private import FOLDER, HOW_TO_GET, needs_values
 from fuzzer.model.requests import COMPILE_SECONDS
 from fuzzer.model.source import GUARD_BYTE, GUARDING, INDENT, scope_text
 from fuzzer.model.vocabulary import torch_device
@@ -38,22 +39,18 @@ def core_blocks(case: Case, failure: Failure, passes: Sequence[PassForm], folded
     if failure.guarded:
         inputs = ["guards = []", *GUARDING, "", *inputs]
         main.append(f"assert all((guard == {GUARD_BYTE}).all() for guard in guards), 'a write outside an input'")
-    return [_captured(case), texts[0].lines, pass_lines(passes, failure.graph_check), [*inputs, *main]]
+    return [private_lines(case, passes), texts[0].lines, pass_lines(passes, failure.graph_check), [*inputs, *main]]
 
 
 def _as_first_call(case: Case, call: int) -> Case:
     return Case(case.inputs_of_call(call), case.nodes, case.outputs, later_calls=case.later_calls)
 
 
-def _captured(case: Case) -> list[str]:
-    if not any(spec.data.fill is Fill.CAPTURED for spec in case.inputs):
-        return []
-    return [
-        "def captured(i):  # the fault needs these very values, which are in case.json",
-        INDENT + 'spec = json.load(open(os.path.join(os.path.dirname(__file__), "case.json")))["inputs"][i]',
-        INDENT + 'data = bytearray(base64.b64decode(spec["data"]["captured"]))',
-        INDENT + 'return torch.frombuffer(data, dtype=getattr(torch, spec.get("dtype", "float32"))).clone()',
-    ]
+def private_lines(case: Case, passes: Sequence[PassForm]) -> list[str]:
+    """The functions that read the finding's private part."""
+    if needs_values(case):
+        return [*_PRIVATE, "", *_CAPTURED]
+    return list(_PRIVATE) if passes else []
 
 
 def _inputs(case: Case, failure: Failure, calls: list[dict[str, str]]) -> tuple[list[str], str]:
@@ -83,7 +80,7 @@ def _inputs(case: Case, failure: Failure, calls: list[dict[str, str]]) -> tuple[
 
 
 def pass_lines(passes: Sequence[PassForm], checked: bool = False) -> list[str]:
-    """Statements that install custom passes."""
+    """Statements that install custom passes. They need `private_lines`."""
     if not passes:
         return []
     compiles = any("torch.compile" in form.custom.source for form in passes)
@@ -111,17 +108,32 @@ def _names_of(custom: CustomPass) -> str:
     return f"load_pass({custom.path!r}, {str(copy_path(custom))!r})"
 
 
+_PRIVATE = (
+    "def private(name):  # a file that is not shared: in the run's folder, or else beside this script",
+    "    here = os.path.dirname(os.path.realpath(__file__))",
+    f'    kept = os.path.normpath(os.path.join(here, "../../{FOLDER}", os.path.basename(here), name))',
+    f'    found = [path for path in (kept, os.path.join(here, "{FOLDER}", name)) if os.path.exists(path)]',
+    "    if not found:",
+    f'        print(f"{{kept}} is missing. Values and sources are private; {HOW_TO_GET}", file=sys.stderr)',
+    "    return found[0] if found else kept",
+)
+_CAPTURED = (
+    "def captured(i):  # the fault needs these very values",
+    '    spec = json.load(open(private("case.json")))["inputs"][i]',
+    '    data = bytearray(base64.b64decode(spec["data"]["captured"]))',
+    '    return torch.frombuffer(data, dtype=getattr(torch, spec.get("dtype", "float32"))).clone()',
+)
 _IDLE_COMPILE = (
     '    with mock.patch("torch.compile", lambda f=None, **_: f or (lambda f: f)):  # the file may be a script too'
 )
 _IMPORT_PASS = (
-    "def import_pass(name, home, copy):  # as installed, or from where it was, or else its copy beside this script",
-    "    sys.path += [home, os.path.join(os.path.dirname(__file__), copy)]",
+    "def import_pass(name, home, copy):  # as installed, or from where it was, or else its copy",
+    "    sys.path += [home, private(copy)]",
     "    return vars(importlib.import_module(name))",
 )
 _LOAD_PASS = (
-    "def load_pass(path, copy):  # the file as it is now or, on another machine, its copy beside this script",
-    "    path = path if os.path.exists(path) else os.path.join(os.path.dirname(__file__), copy)",
+    "def load_pass(path, copy):  # the file as it is now or, on another machine, its copy",
+    "    path = path if os.path.exists(path) else private(copy)",
     "    sys.path.append(os.path.dirname(path))",
     "    return runpy.run_path(path)",
 )

@@ -108,7 +108,7 @@ def _control(device: str, passes: Sequence[PassForm]) -> list[str]:
 def _verdicts(failure: Failure, control: str) -> tuple[str, str, str]:
     """Expressions: the status if the core ends, whether what it raised is the fault, and the status if it dies."""
     unknown = str(CANNOT_TELL)
-    in_core = '"repro" in frames and not {"load_pass", "import_pass"} & set(frames)'
+    in_core = '"repro" in frames and not {"captured", "load_pass", "import_pass"} & set(frames)'
     if failure.kind is Kind.TIMEOUT:
         return "0", "False", f"1 if status == 1 and {control} else {unknown}"
     if failure.signature == DIED:

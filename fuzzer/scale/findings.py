@@ -72,7 +72,8 @@ def write_finding(measurer: Measurer, root: Path, fault: Fault, corpus: Sequence
     script = growth_script(finding.growth, title, forms, site.stage in LATE_STAGES)
     costs = [Cost(n, motif.nodes_at(n), amounts.get(n), m.seconds, m.peak_bytes) for n, m in fault.costs.items()]
     evidence = Evidence(Failure(suspect.kind, finding.detail), finding.confirmed, environment=runner.environment())
-    folder.write_finding(root, finding, motif.grown(suspect.sizes[-1]), script, evidence, runner.catalog, forms, costs)
+    largest = motif.grown(suspect.sizes[-1])
+    finding = folder.write_finding(root, finding, largest, script, evidence, runner.catalog, forms, costs)
     measurements = {
         "format": plots.MEASUREMENTS_FORMAT,
         "unit": "frames" if suspect.kind is Kind.RECURSION else "calls",

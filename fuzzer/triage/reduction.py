@@ -42,10 +42,14 @@ class Effort:
 
 
 def lightened(runner: Runner, failing: Failing) -> Failing:
-    """A case with huge inputs, with drawn data and smaller sizes if it fails alike. Each try of it takes seconds."""
-    if sum(storage_sizes(failing.case.inputs).values()) <= HUGE_ELEMENTS:
-        return failing
+    """With drawn data in place of the user's, which is private, if it fails alike.
+
+    Huge inputs get smaller sizes too, since each try of them takes seconds.
+    """
     drawn = edits.with_inputs(failing.case, traits.with_recipe)
+    if sum(storage_sizes(failing.case.inputs).values()) <= HUGE_ELEMENTS:
+        again = failing.retried(runner, drawn) if drawn != failing.case else None
+        return again if again and failing.failure.shows_like(again.failure) else failing
     for case in (capped(drawn, {}, 64), capped(drawn, {}, 16384), drawn):
         if case != failing.case and failing.failure.shows_like((outcome := failing.probe(runner, case)).failure):
             return replace(failing, case=case, outcome=outcome)

@@ -136,9 +136,9 @@ def test_any_one_changed_value_loads_or_is_refused(data, value):
         holder = holder[key]
     holder[key] = value
     with contextlib.suppress(InputError):
-        case = files.from_document(document, "test")
+        case = files.from_document(document, Path("test"))
         assert isinstance(case, Case)
-        assert files.from_document(json.loads(files.dumps(case)), "again") == case
+        assert files.from_document(json.loads(files.dumps(case)), Path("again")) == case
 
 
 @SEEDED

@@ -88,5 +88,6 @@ def test_a_pass_that_ends_the_process_shows_in_a_folder_that_has_moved(runner, t
     folder.write_finding(tmp_path, finding, RELU, script, Evidence(failure), runner.catalog, [form])
     shutil.rmtree(tmp_path / "own")
     moved = (tmp_path / "a").rename(tmp_path / "downloaded")
-    assert {path.name for path in (moved / "passes").rglob("*.py")} == {"mine.py", "leaving.py", "system.py"}
+    (tmp_path / "private/a").rename(moved / "private")
+    assert {path.name for path in (moved / "private").rglob("*.py")} == {"mine.py", "leaving.py", "system.py"}
     assert status_of(moved / "repro.py") == 1

@@ -131,8 +131,9 @@ def test_sampling_finds_a_fault_once(pool, tmp_path):
     [finding] = sample(runner, tmp_path, 0, 0, ["cpu"], ["quadratic"], [])
     assert finding.pass_name == "quadratic"
     assert {path.name for path in (tmp_path / finding.dir).iterdir()} == {
-        "case.json", "repro.py", "issue.md", "measurements.json", "evidence.json", "passes"
+        "case.json", "repro.py", "issue.md", "measurements.json", "evidence.json"
     }  # fmt: skip
+    assert (finding.private, (tmp_path / "private" / finding.id / "passes").is_dir()) == (("sources",), True)
     assert sample(runner, tmp_path, 0, 0, ["cpu"], ["quadratic"], []) == []
 
 
