@@ -12,13 +12,13 @@ inputs:
     description: How long to search.
     default: 5m
   options:
-    description: More options for the command, split at spaces.
-    default: --strict
+    description: More options for the command, split at spaces. With --no-strict, a run without a verdict is not red.
+    default: ""
   python:
     description: The interpreter whose torch is tested. fusefuzz is installed there.
     default: python
   artifact:
-    description: The name under which the report is uploaded.
+    description: The name under which the report is uploaded. It holds no weights and no source files.
     default: fusefuzz-report
   token:
     description: For reading the pull request's diff. No step that runs the patch is given it.

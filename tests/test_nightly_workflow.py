@@ -6,11 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 
 import pytest
 
-from fuzzer.model import entries
+from fuzzer.campaign import run_folder
+from fuzzer.model import entries, private
 from fuzzer.model.case import Case, Input, Layout, Node, Ref
 from fuzzer.model.findings import Identity
 from oracles import Kind
@@ -85,6 +87,16 @@ def test_a_night_is_red_only_for_what_is_new(step, tmp_path):
     baseline["passes"]["vanished"] = {"enabled": 9, "rewrote": 9}
     (tmp_path / "baseline/summary.json").write_text(json.dumps(baseline))
     assert "1 pass no longer reached" in report(1)
+
+
+def test_the_upload_of_a_night_leaves_out_what_is_private():
+    steps = yaml.safe_load(WORKFLOW.read_text())["jobs"]["fuzz"]["steps"]
+    (upload,) = (step for step in steps if step.get("uses", "").startswith("actions/upload-artifact"))
+    included, *excluded = upload["with"]["path"].split()
+    kept = [f"{private.FOLDER}/id/passes/p/p.py", run_folder.DATABASE, f"{run_folder.DATABASE}-journal"]
+    shared = ["summary.json", "findings/id/case.json"]
+    sent = [name for name in kept + shared if not any(fnmatch(f"!{included}/1/{name}", rule) for rule in excluded)]
+    assert sent == shared
 
 
 def test_no_action_runs_on_node_20():

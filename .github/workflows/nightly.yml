@@ -74,7 +74,7 @@ jobs:
           if [ "$PART" = gpu ]; then options+=(--device cuda); else options+=(--shard "$PART/$SHARDS"); fi
           if [ -d "$CORPUS" ]; then options+=(--corpus "$CORPUS"); fi
           if [ -f guidance.json ]; then options+=(--guidance guidance.json); fi
-          fusefuzz run "${options[@]}" --seed "$SEED" --strict --exit-zero --out "runs/$PART"
+          fusefuzz run "${options[@]}" --seed "$SEED" --exit-zero --out "runs/$PART"
           if [ -f "runs/$PART/guidance.json" ]; then cp "runs/$PART/guidance.json" guidance.json; fi
 
       - name: Scale
@@ -95,7 +95,11 @@ jobs:
         if: always()
         with:
           name: run-${{ matrix.torch }}-${{ matrix.part }}
-          path: runs
+          # Weights and source files are in each run's private folder, and can be in its database.
+          path: |
+            runs
+            !runs/**/private/**
+            !runs/**/run.sqlite*
           if-no-files-found: ignore
           overwrite: true
           retention-days: 7
