@@ -17,6 +17,8 @@ from fuzzer.report.filters import filters_for
 from fuzzer.report.issue import title_of
 from fuzzer.report.markdown import CONFIRMED
 from fuzzer.report.merging import Merged
+from fuzzer.report.programs import program_tables, wrong_line
+from fuzzer.report.redaction import private_note
 from fuzzer.report.repro_guards import core_of
 from fuzzer.report.review import earlier_torches, review_tables
 from fuzzer.report.sightings import sightings_of
@@ -69,6 +71,7 @@ def page_text(merged: Merged, changes: Changes) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"title_of": title_of, "counted": counted, "grouped": "{:,.0f}".format}
+    environment.filters["private_note"] = private_note
     return environment.get_template(TEMPLATE).render(
         summary=merged.summary,
         runs=merged.runs,
@@ -79,14 +82,15 @@ def page_text(merged: Merged, changes: Changes) -> str:
         reach=ReachMap.of(merged.summary),
         timeline=plots.timeline(merged.runs),
         confirmed=CONFIRMED,
-        tables=[*review_tables(merged.summary.diff), *earlier_torches(changes)],
+        wrong_programs=list(map(wrong_line, changes.wrong_programs)),
+        tables=[*program_tables(merged.summary.files), *review_tables(merged.summary.diff), *earlier_torches(changes)],
         width=plots.WIDTH,
         height=plots.HEIGHT,
     )
 
 
 def _card(merged: Merged, finding: Finding) -> Card:
-    folder = merged.sources[finding.id]
+    folder = merged.folder_of(finding)
     script, before, after = (_text(folder / name) for name in ("repro.py", "before.txt", "after.txt"))
     diff = list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=12))[3:] if after else []
     sightings = sightings_of(finding, merged.runs)
