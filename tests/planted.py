@@ -51,6 +51,10 @@ def relu_as_abs(graph):
         _replace(graph, node, aten.abs.default, node.args[0])
 
 
+def two_sites(graph):
+    drops_alpha(graph) if _calls(graph, aten.addmm.default) else relu_as_abs(graph)
+
+
 def widens_relu(graph):
     for node in _calls(graph, aten.relu.default):
         with graph.inserting_before(node):

@@ -3,23 +3,23 @@
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 
-from fuzzer.triage.faults import Failing, Fault, fault_of
+from fuzzer.model.faults import Fault
+from fuzzer.model.findings import Effect
+from fuzzer.triage.faults import Failing, apparent_fault
 
 # More of one fault stay in the run's database, where --resume finds them.
 WAITING_PER_FAULT = 200
+Queue = tuple[Fault, Effect | None]
 
 
 @dataclass(frozen=True)
 class Pending:
-    """`likely` is the finding that it resembles, if it is here only to check that no second fault hides there."""
-
     number: int | None
     failing: Failing
-    likely: str | None = None
 
     @property
-    def fault(self) -> Fault:
-        return fault_of(self.failing.failure) or ()
+    def queue(self) -> Queue:
+        return apparent_fault(self.failing.failure), self.failing.change
 
 
 class Backlog:
@@ -27,39 +27,32 @@ class Backlog:
 
     def __init__(self, bounded: bool) -> None:
         self._bounded = bounded
-        self._waiting: defaultdict[Fault, deque[Pending]] = defaultdict(deque)
-        self._attention: Counter[Fault] = Counter()
-        self._open: set[Fault] = set()
+        self._waiting: defaultdict[Queue, deque[Pending]] = defaultdict(deque)
+        self._attention: Counter[Queue] = Counter()
+        self._open: set[Queue] = set()
 
-    def add(self, pending: Pending) -> bool:
-        queue = self._waiting[pending.fault]
-        if self._bounded and len(queue) >= WAITING_PER_FAULT:
-            return False
-        (queue.append if pending.likely else queue.appendleft)(pending)
-        return True
+    def add(self, pending: Pending) -> None:
+        queue = self._waiting[pending.queue]
+        if not self._bounded or len(queue) < WAITING_PER_FAULT:
+            queue.appendleft(pending)
 
-    def peek(self, rechecks: bool) -> Pending | None:
+    def peek(self) -> Pending | None:
         """One failure of a fault at a time: what it turns out to be usually explains the others."""
-        ready = [queue[0] for fault, queue in self._waiting.items() if queue and fault not in self._open]
-        return min((pending for pending in ready if rechecks or not pending.likely), key=self._priority, default=None)
+        ready = [queue[0] for name, queue in self._waiting.items() if queue and name not in self._open]
+        return min(ready, key=self._priority, default=None)
 
-    def take(self, rechecks: bool) -> Pending | None:
-        if pending := self.peek(rechecks):
-            self._waiting[pending.fault].popleft()
-            self._open.add(pending.fault)
+    def take(self) -> Pending | None:
+        if pending := self.peek():
+            self._waiting[pending.queue].popleft()
+            self._open.add(pending.queue)
         return pending
 
     def finish(self, pending: Pending, investigated: bool) -> None:
-        self._open.discard(pending.fault)
-        self._attention[pending.fault] += investigated
-        if not self._waiting[pending.fault]:
-            del self._waiting[pending.fault]
-
-    def drain(self) -> list[Pending]:
-        drained = [pending for queue in self._waiting.values() for pending in queue]
-        self._waiting.clear()
-        return drained
+        self._open.discard(pending.queue)
+        self._attention[pending.queue] += investigated
+        if not self._waiting[pending.queue]:
+            del self._waiting[pending.queue]
 
     def _priority(self, pending: Pending) -> tuple[object, ...]:
         cost = (1 + pending.failing.route) * (4 + len(pending.failing.case.nodes))
-        return bool(pending.likely), self._attention[pending.fault], cost
+        return pending.failing.change is Effect.UNCHANGED, self._attention[pending.queue], cost

@@ -23,7 +23,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.errors import Stopped
 from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
-from fuzzer.model.requests import CountBranches
+from fuzzer.model.requests import CountBranches, DigestSite
 from fuzzer.model.routes import Level, Route, screening_route
 from fuzzer.model.summary import PassCounts, Summary, Visit, visit_of
 from fuzzer.model.vocabulary import is_gpu
@@ -64,7 +64,7 @@ class Campaign:
         exclusive = bool(selection.passes or selection.custom)
         policy = Policy(plan.minimize, level is not Level.PASSES, merges=True, prefers_cpu="cpu" in selection.devices)
         self._investigator = self._new_investigator(policy, on_finding, started)
-        self._investigator.known.on_trial = self._book_replay
+        self._investigator.replays.on_trial = self._book_replay
         self._intake = Intake(self._investigator, store, self.under_test, self._is_exclusive, bounded=plan.is_limited)
         self._summary = Summary(torch=runner.catalog.torch)
         self._stages, self._unhooked = {name for name, t in runner.catalog.targets.items() if t.stage}, set[str]()
@@ -74,7 +74,7 @@ class Campaign:
             self._done.add(number)
         self._untriaged = deque(store.untriaged())
         # Only an entry that is recorded as fixed can turn the run red, so those come first.
-        replayed = (entry for entry in corpus if self._concerns(entry, exclusive))
+        replayed = (entry for entry in corpus if self._concerns(entry, exclusive) and not self._is_recorded(entry))
         self._entries = deque(sorted(replayed, key=lambda entry: entry.explains(runner.catalog.torch)))
         self._guidance = self._restored_guidance(exclusive)
         self._position = 0
@@ -109,7 +109,6 @@ class Campaign:
             thread.join()
         if self._errors:
             raise self._errors[0]
-        self._intake.close()
         if self._search.guided:
             storage.write_text(self._root / guidance.FILE, msgspec.json.encode(self._guidance.memory).decode())
 
@@ -161,6 +160,12 @@ class Campaign:
         return (
             entry.identity.pass_name in self.under_test if exclusive else not (selection.families or selection.examples)
         )
+
+    def _is_recorded(self, entry: entries.Entry) -> bool:
+        """Whether its case has been tried on the very source that this torch has. A review tries it on both sides."""
+        source = self._runner.digest(DigestSite(with_passes=True))
+        tried = (record for record in entry.records if record.device == entry.case.device)
+        return not self.compiles_entries and any(record.source == source for record in tried)
 
     def _book_replay(self, seconds: float) -> None:
         """An entry is replayed once in a run, whether its turn comes or a failure calls for it first."""
@@ -226,8 +231,7 @@ class Campaign:
         searching = self._position < (math.inf if self._plan.cases is None else self._plan.cases)
         ready = {
             Work.SEARCH: searching and self._guidance.is_ready(self._position),
-            Work.TRIAGE: self._untriaged or self._intake.has_ready(rechecks=False),
-            Work.RECHECK: self._intake.has_ready(rechecks=True) and not self._intake.has_ready(rechecks=False),
+            Work.TRIAGE: self._untriaged or self._intake.has_ready(),
             Work.CORPUS: self._entries,
             Work.COMPILE: self._sample,
             Work.SCALE: not narrowed,
@@ -241,8 +245,8 @@ class Campaign:
                 parent = self._guidance.parent(self._search.seed, self._position - 1)
                 has_lead = self._guidance.has_lead(self._position - 1)
                 return functools.partial(self._screen, self._position - 1, parent, has_lead)
-            case Work.TRIAGE | Work.RECHECK:
-                if pending := self._intake.take(rechecks=work is Work.RECHECK):
+            case Work.TRIAGE:
+                if pending := self._intake.take():
                     return functools.partial(
                         self._intake.investigate, pending, Effort(1, self._schedule.shrink_seconds)
                     )

@@ -19,6 +19,7 @@ from fuzzer.report.repro import repro_script
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.causes import Cause
 from fuzzer.triage.faults import Failing
+from fuzzer.triage.known import site_digest
 from oracles import Kind
 
 
@@ -71,11 +72,18 @@ class Filer:
             minimal=minimal,
             seconds=round(time.monotonic() - self.started, 1),
             cause=cause.id,
+            fault=cause.fault,
+            digest=self._digest(failing),
             source=cause.source,
             forgot=cause.forgot,
             obstacle=evidence.obstacle,
         )
         return self._written(finding, case, evidence)
+
+    def _digest(self, failing: Failing) -> str:
+        with contextlib.suppress(Stopped):
+            return site_digest(self.runner, failing)
+        return ""
 
     def _written(self, finding: Finding, case: Case, evidence: Evidence) -> Finding:
         runner, compiled = self.runner, "inductor" in evidence.ablation

@@ -1,6 +1,5 @@
 """A campaign's side of triage: settles each failure cheaply if it can, queues it if not, and stores the result."""
 
-import contextlib
 import threading
 
 from fuzzer.campaign.backlog import Backlog, Pending
@@ -8,13 +7,9 @@ from fuzzer.campaign.investigation import Investigator
 from fuzzer.campaign.store import Store
 from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
-from fuzzer.model.errors import Stopped
 from fuzzer.model.findings import Finding
 from fuzzer.triage.faults import Failing, lies_elsewhere
-from fuzzer.triage.recognition import Symptom, recognise
 from fuzzer.triage.reduction import Effort
-
-MAX_FAULTS_PER_CASE = 3
 
 
 class Intake:
@@ -27,38 +22,31 @@ class Intake:
         self._under_test, self._exclusive = under_test, exclusive
         self._backlog = Backlog(bounded)
         self._lock = threading.Lock()
-        self._rechecked: dict[str, int] = {}
-        for finding, symptoms in store.findings():
-            investigator.findings[finding.id] = finding
-            investigator.symptoms += symptoms
+        for finding in store.findings():
+            investigator.restore(finding)
 
     def receive(self, number: int | None, failing: Failing) -> None:
-        pending = self._unexplained(Pending(number, failing))
-        if pending:
+        if pending := self._unexplained(Pending(number, failing)):
             with self._lock:
-                queued = self._backlog.add(pending)
-            if pending.likely and not queued:
-                self._settle(number, pending.likely, failing.case)
+                self._backlog.add(pending)
 
-    def has_ready(self, rechecks: bool) -> bool:
+    def has_ready(self) -> bool:
         with self._lock:
-            return self._backlog.peek(rechecks) is not None
+            return self._backlog.peek() is not None
 
-    def take(self, rechecks: bool) -> Pending | None:
+    def take(self) -> Pending | None:
         with self._lock:
-            return self._backlog.take(rechecks)
+            return self._backlog.take()
 
     def investigate(self, pending: Pending, effort: Effort) -> None:
         """What was found while it waited may explain it by now."""
-        name, left = pending.likely, None
+        left = None
         try:
-            if left := pending if pending.likely else self._unexplained(pending, may_recheck=False):
-                name = self._investigator.investigate(left.failing, effort)
+            if left := self._unexplained(pending):
+                self._settle(pending.number, self._investigator.investigate(left.failing, effort), pending.failing.case)
         finally:
             with self._lock:
                 self._backlog.finish(pending, investigated=left is not None)
-            if name:
-                self._settle(pending.number, name, pending.failing.case)
 
     def replay(self, entry: Entry) -> None:
         if entry.id not in self._investigator.findings and (name := self._investigator.replay(entry)):
@@ -71,50 +59,25 @@ class Intake:
             self._store.settle(None, finding)
         self._investigator.on_finding(finding)
 
-    def close(self) -> None:
-        """What waited only for a second look counts for the finding that it resembled."""
-        for pending in self._backlog.drain():
-            if pending.likely:
-                with contextlib.suppress(Stopped):
-                    self._settle(pending.number, pending.likely, pending.failing.case)
-
-    def _unexplained(self, pending: Pending, may_recheck: bool = True) -> Pending | None:
-        """What is left to investigate. The failure is settled if known causes explain all of it."""
+    def _unexplained(self, pending: Pending) -> Pending | None:
+        """What is left to investigate. The failure is settled if known faults explain all of it."""
         rest: Failing | None = pending.failing
-        first = None
-        for _ in range(MAX_FAULTS_PER_CASE):
-            if rest is None or (self._exclusive and lies_elsewhere(self._runner, rest, self._under_test)):
+        names: list[str] = []
+        while rest and not (self._exclusive and lies_elsewhere(self._runner, rest, self._under_test)):
+            name, rest = self._investigator.explain(rest)
+            if name is None:
                 break
-            symptom, rest = recognise(self._runner, rest, self._investigator.symptoms_for(rest))
-            if rest and rest is not pending.failing and not self._investigator.is_wanted(rest):
-                symptom, rest = (symptom, None) if symptom else (None, pending.failing)
-            if symptom is None:
-                assert rest
-                return Pending(pending.number, rest)
-            first = first or symptom
-        if first and may_recheck and self._is_due_for_recheck(first):
-            return Pending(pending.number, pending.failing, first.finding)
-        self._settle(pending.number, first.finding if first else None, pending.failing.case)
-        return None
+            names.append(name)
+        else:
+            rest = None
+        for name in dict.fromkeys(names):
+            self._settle(None if rest else pending.number, name, pending.failing.case)
+        if not (names or rest):
+            self._store.settle(pending.number, None)
+        return Pending(pending.number, rest) if rest else None
 
-    def _settle(self, number: int | None, name: str | None, case: Case) -> None:
+    def _settle(self, number: int | None, name: str, case: Case) -> None:
         """A failure whose confirmation gave no answer stays open, so that a resumed run tries again."""
-        if name is None:
-            self._store.settle(number, None)
-            return
-        self._investigator.count(name, case)
         with self._investigator.lock:
-            finding = self._investigator.findings[name]
-            symptoms = (symptom for symptom in self._investigator.symptoms if symptom.finding == name)
-            self._store.settle(None if finding.is_undecided else number, finding, symptoms)
-
-    def _is_due_for_recheck(self, symptom: Symptom) -> bool:
-        """Ever more rarely, a failure that only a vague symptom explains is minimized all the same."""
-        finding = self._investigator.findings.get(symptom.finding)
-        with self._lock:
-            if due := bool(
-                finding and symptom.deserves_recheck and finding.count >= 2 * self._rechecked.get(finding.id, 1)
-            ):
-                assert finding
-                self._rechecked[finding.id] = finding.count
-            return due
+            finding = self._investigator.count(name, case)
+            self._store.settle(None if finding.is_undecided else number, finding)

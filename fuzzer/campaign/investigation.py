@@ -1,4 +1,4 @@
-"""The findings of one run, and the steps that lead from a failing case to one of them."""
+"""The findings of one run: which of them a failure counts for, and the id and folder of a new one."""
 
 import contextlib
 import dataclasses
@@ -7,45 +7,26 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from fuzzer.campaign.filing import Control, Filer
-from fuzzer.corpus.known import KnownCauses
-from fuzzer.corpus.replay import Result
+from fuzzer.corpus.replay import Replays, Result
 from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import Stopped
 from fuzzer.model.evidence import Evidence
-from fuzzer.model.findings import Finding, Identity, Novelty, cause_id
-from fuzzer.model.private import needs_values
+from fuzzer.model.faults import Fault
+from fuzzer.model.findings import Finding, Identity, Novelty
 from fuzzer.model.routes import Level, Route
-from fuzzer.model.vocabulary import real_device
 from fuzzer.runner.runner import Runner
 from fuzzer.triage import confirmation
-from fuzzer.triage.attribution import attribute, by_cheapest_route
-from fuzzer.triage.causes import Cause, cause_of
-from fuzzer.triage.faults import Failing
-from fuzzer.triage.minimize import reducer
-from fuzzer.triage.recognition import Symptom
-from fuzzer.triage.reduction import Effort, identify, lightened, shrink
-
-
-@dataclass(frozen=True)
-class Policy:
-    """How a command treats failures.
-
-    Without `shrinks`, folders hold the original case, unless only a part of it fails on drawn data. With `merges`, a
-    failure whose cause the corpus has counts for that entry and gets no folder. With `prefers_cpu`, a `fake-cuda`
-    failure that the CPU has too is filed there.
-    """
-
-    shrinks: bool = True
-    confirms: bool = True
-    merges: bool = False
-    prefers_cpu: bool = False
+from fuzzer.triage.causes import Cause, cause_of, plainest
+from fuzzer.triage.faults import Failing, apparent_fault
+from fuzzer.triage.known import KnownFault, KnownFaults
+from fuzzer.triage.pipeline import Diagnosis, Pipeline, Policy
+from fuzzer.triage.reduction import Effort, identify
 
 
 class Investigator:
@@ -59,86 +40,66 @@ class Investigator:
         started: float | None = None,
         control: Control | None = None,
     ) -> None:
-        self.runner, self.root, self.policy, self.on_finding = runner, root, policy, on_finding
-        self.known = KnownCauses(runner, corpus, None if policy.confirms else Level.PASSES)
+        self.root, self.policy, self.on_finding, self.control = root, policy, on_finding, control
         self.findings: dict[str, Finding] = {}
-        self.symptoms: list[Symptom] = []
         self.lock = threading.RLock()
+        self._entries = {entry.id: entry for entry in corpus}
         self._filer = Filer(runner, root, time.monotonic() if started is None else started, control)
         self._opening: defaultdict[str, threading.RLock] = defaultdict(threading.RLock)
+        self._start_with(runner)
 
     def use(self, runner: Runner) -> None:
         """From now on, with a runner that knows other custom passes."""
         if runner is not self.runner:
-            self.runner = self._filer.runner = runner
-            self.known = KnownCauses(runner, self.known.entries.values(), self.known.level)
+            self._start_with(runner)
+
+    def _start_with(self, runner: Runner) -> None:
+        self.runner = self._filer.runner = runner
+        self.replays = Replays(runner, None if self.policy.confirms else Level.PASSES)
+        self._known = KnownFaults(runner, self._entries.values(), self.replays.failure_of)
+
+    def restore(self, finding: Finding) -> None:
+        """Take in a finding that is already filed."""
+        with self.lock:
+            self.findings[finding.id] = finding
+        if finding.fault and finding.status is Novelty.NEW and not finding.is_undecided:
+            self._known.add(KnownFault(finding.id, finding.cause, finding.fault, change=finding.change))
 
     def is_wanted(self, failing: Failing) -> bool:
-        return self._filer.control is None or self._filer.control.wants(failing)
+        return self.control is None or self.control.wants(failing)
 
-    def investigate(self, failing: Failing, effort: Effort, may_reconsider: bool = True) -> str:
+    def explain(self, failing: Failing) -> tuple[str | None, Failing | None]:
+        """The finding that a failure counts for without being shrunk, if any, and what is left to explain."""
+        known, rest = self._known.explain(failing)
+        if rest and rest is not failing and not self.is_wanted(rest):
+            rest = None if known else failing
+        if known and known.entry:
+            self._file_entry(known.entry, known.fault, failing)
+        return known.name if known else None, rest
+
+    def investigate(self, failing: Failing, effort: Effort) -> str:
         """The id of the finding that this failure is, which is opened if it is the first. It is not yet counted."""
-        first = attribute(self.runner, self._cheapest(failing))
-        if first is None:
-            return self._flaky(failing)
-        deadline = time.monotonic() + effort.seconds
-        least, minimal = self._shrunk(first, effort, reducer.ESSENTIAL)
-        cause = cause_of(self.runner, least)
-        if self.policy.shrinks and not self._is_found(least, cause):
-            effort = dataclasses.replace(effort, seconds=deadline - time.monotonic())
-            least, minimal = self._shrunk(least, effort, reducer.ALL)
-            cause = cause_of(self.runner, least)
-        if cause.is_guess and self.policy.merges and self.known.neighbours(identify(least).pass_name, least.case):
-            raise Stopped  # it stays untriaged, since nothing yet tells it from a known cause
-        with self.lock:
-            opening = self._opening[cause.id]
-        with opening:
-            found = self._is_found(least, cause) or self._open(first, least, cause, minimal, may_reconsider)
-        if isinstance(found, Failing):
-            return self.investigate(found, effort, may_reconsider=False)
-        if minimal:  # a case that was not fully shrunk has traits by chance
-            self._learn(Symptom.of(found, least, cause))
-        return found
+        found = Pipeline(self.runner, self.policy, self).run(failing, effort)
+        return self._open(found) if isinstance(found, Diagnosis) else found or self._flaky(failing)
 
-    def symptoms_for(self, failing: Failing) -> list[Symptom]:
-        """All that are known, after the corpus's entries that could explain this failure have been tried."""
-        failure, torch = failing.failure, self.runner.catalog.torch
-        named = failure.event.rewrite if failure.event else failure.inside
-        suspects = {named.name} if named else {None, *(rewrite.name for rewrite in failing.outcome.fired)}
-        near = {entry.id: entry for name in suspects for entry in self.known.neighbours(name, failing.case)}
-        for entry in (entry for entry in self.known.entries.values() if entry.id in near):
-            alike = entry.identity.pass_name in suspects and (named or entry.identity.kind is failure.kind)
-            affordable = failing.route is Route.COMPILE or not entry.needs_compiling
-            if alike and affordable and not entry.growth and entry.explains(torch):
-                trial = self.known.trial(entry)
-                if trial.failing and trial.cause:
-                    self._learn(Symptom.of(entry.id, trial.failing, trial.cause))
-        return list(self.symptoms)
+    def repeated_by(self, least: Failing, plain: Failing) -> str | None:
+        if not self.policy.merges:
+            return self._same(identify(least), plain)
+        try:
+            return self.explain(plain)[0] or self._same(identify(least), plain)
+        except Stopped:
+            if self._known.resembles(plain):
+                raise  # it stays untriaged, since nothing yet tells it from a known fault
+        return None
 
     def replay(self, entry: Entry) -> str | None:
-        """The finding that a corpus entry is, if it still fails. One that is back after its fix is a new cause."""
-        trial = self.known.trial(entry)
-        if trial.failing is None or trial.cause is None:
+        """The finding that a corpus entry is, if it still fails. One that is back after its fix is new."""
+        if (failing := self.replays.failure_of(entry)) is None:
             return None
-        with self.lock:
-            opening = self._opening[entry.id]
-        with opening:
-            if entry.id not in self.findings:
-                failing, cause, catalog = trial.failing, trial.cause, self.runner.catalog
-                evidence = Evidence(failing.failure, event=cause.event)
-                if explained := entry.explains(catalog.torch):
-                    evidence.confirmed = (self.policy.confirms and entry.is_confirmed(catalog.torch)) or None
-                else:
-                    confirmation.confirm(self.runner, failing, evidence, self.policy.confirms)
-                    if self.known.entry_of(cause.id, entry.identity.pass_name, entry.case):
-                        cause = dataclasses.replace(cause, id=cause_id(cause.id, entry.id))
-                status = Novelty.KNOWN if explained else Novelty.NEW
-                self._add(self._filer.file(entry.identity, failing, cause, evidence, status, True, entry.id))
+        self._file_entry(entry, next(iter(entry.faults), None), failing)
         return entry.id
 
     def count(self, name: str, case: Case) -> Finding:
-        if name not in self.findings:
-            self.replay(self.known.entries[name])
         with self.lock:
             finding = self.findings[name]
             for seen in (case, replace(case, device=finding.device)):
@@ -146,98 +107,76 @@ class Investigator:
             self.findings[name] = replace(finding, count=finding.count + 1)
             return self.findings[name]
 
-    def _cheapest(self, failing: Failing) -> Failing:
-        failing = lighter if self.is_wanted(lighter := lightened(self.runner, failing)) else failing
-        if self.policy.prefers_cpu and (device := real_device(failing.case.device)) != failing.case.device:
-            case = replace(failing.case, device=device)
-            there = Failing(case, failing.probe(self.runner, case), failing.route)
-            if failing.failure.shows_like(there.outcome.failure) and self.is_wanted(there):
-                failing = there
-        return by_cheapest_route(self.runner, failing)
+    def _same(self, identity: Identity, plain: Failing) -> str | None:
+        """A finding that the first release stored has no fault, and goes by its identity alone."""
+        with self.lock:
+            alike = [f for f in self.findings.values() if f.has_identity(identity) and not f.is_undecided]
+        own = (f for f in alike if f.status is Novelty.NEW or not self.policy.merges or f.fault is None)
+        same = (f.id for f in own if f.change is plain.change and (f.fault is None or f.fault.covers(plain.fault)))
+        return next(same, None)
 
-    def _shrunk(self, failing: Failing, effort: Effort, passes: tuple[reducer.Pass, ...]) -> tuple[Failing, bool]:
-        """A failure that had no event is attributed again, since a smaller case may have one."""
-        least, minimal = shrink(self.runner, failing, effort, passes, self.is_wanted)
+    def _open(self, found: Diagnosis) -> str:
+        identity, cause, known = identify(found.least), found.cause, None
         with contextlib.suppress(Stopped):
-            if least.culprit and least.only is not None and least.case != failing.case:
-                again = Failing(least.case, least.probe(self.runner, only=None), least.route)
-                event = again.outcome.failure and again.outcome.failure.event
-                if event and event.rewrite.name == least.culprit.name:
-                    return dataclasses.replace(again, culprit=event.rewrite), minimal
-        return least, minimal
-
-    def _entry_of(self, least: Failing, cause: Cause) -> Entry | None:
-        try:
-            return self.known.entry_of(cause.id, least.culprit.name if least.culprit else None, least.case)
-        except Stopped:
-            return next((entry for entry in self.known.entries.values() if entry.cause == cause.id), None)
-
-    def _is_found(self, least: Failing, cause: Cause) -> str | None:
-        """The finding that this case would only repeat."""
-        identity = identify(least)
-        with self.lock:
-            same = [f for f in self.findings.values() if f.cause in (cause.id, identity.id) and not f.is_undecided]
-        for finding in same:
-            if finding.has_identity(identity):
-                return finding.id
-        entry = self._entry_of(least, cause) if self.policy.merges else None
-        return entry.id if entry and self.known.trial(entry).cause else None
-
-    def _open(self, first: Failing, least: Failing, cause: Cause, minimal: bool, may_reconsider: bool) -> str | Failing:
-        """The id of a new finding or, if a fuller route clears its culprit, the failure as seen there."""
-        spares_values = needs_values(first.case) and not needs_values(least.case)
-        keeps_first = not (self.policy.shrinks or spares_values) and first.failure.kind is least.failure.kind
-        shown = confirmation.as_reported(first if keeps_first else least)
-        evidence = Evidence(shown.failure, event=cause.event)
-        other = confirmation.confirm(self.runner, shown, evidence, self.policy.confirms)
-        if other and may_reconsider:
-            return other
-        if evidence.confirmed is False and not keeps_first and first.case != least.case:
-            original = confirmation.as_reported(first)
-            if whole := confirmation.by_original(self.runner, original, cause):
-                shown, evidence, keeps_first = original, whole, True
-        used = confirmation.with_results_used(self.runner, shown) if evidence.confirmed is False else None
-        if used and (whole := confirmation.by_original(self.runner, used, cause)):
-            shown, evidence = used, whole
-        confirmation.add_context(self.runner, shown, evidence)
-        status = Novelty.KNOWN if self._entry_of(least, cause) else Novelty.NEW
-        is_minimal = minimal and self.policy.shrinks and not keeps_first
-        with self.lock:
-            naming = self._opening[identify(least).id]
-        with naming:
-            identity = self._free(identify(least), cause)
-            return self._add(self._filer.file(identity, shown, cause, evidence, status, is_minimal))
+            known = None if self.policy.merges else self._known.explain(found.plain, findings_too=False)[0]
+        cause = dataclasses.replace(cause, id=known.cause) if known else cause
+        with self._lock_of(identity.id):
+            if name := self._same(identity, found.plain):
+                return name
+            identity, status = self._free(identity, cause), Novelty.KNOWN if known else Novelty.NEW
+            return self._add(self._filer.file(identity, found.shown, cause, found.evidence, status, found.minimal))
 
     def _free(self, identity: Identity, cause: Cause) -> Identity:
-        """Two causes can show alike, and an entry whose case is cured cannot stand for another that is not."""
+        """Two faults can show alike. An entry's id goes only to the fault that the entry's own case still has."""
         variants = (replace(identity, variant=f"{cause.id} {number}") for number in itertools.count())
         for candidate in itertools.chain([identity], variants):
-            finding, entry = self.findings.get(candidate.id), self.known.entries.get(candidate.id)
-            taken = finding is not None and finding.cause != cause.id
+            finding, entry = self.findings.get(candidate.id), self._entries.get(candidate.id)
+            taken = finding is not None and not (finding.is_undecided and finding.cause == cause.id)
             with contextlib.suppress(Stopped):
-                if entry and self.known.trial(entry).result is not Result.CANNOT_TELL:
-                    taken = taken or self.known.shown_by(entry) != cause.id
+                if entry and self.replays.trial(entry).result is not Result.CANNOT_TELL:
+                    shown = self.replays.failure_of(entry)
+                    taken = taken or shown is None or not cause.fault.covers(shown.fault)
             if not taken:
                 return candidate
         raise AssertionError("the variants do not end")
 
+    def _file_entry(self, entry: Entry, fault: Fault | None, hit: Failing) -> None:
+        """Its folder has the entry's own case, or the one that hit it if the entry's cannot be run here."""
+        with self._lock_of(entry.id):
+            if entry.id in self.findings:
+                return
+            is_affordable = hit.route is Route.COMPILE or not entry.needs_compiling
+            own, catalog = self.replays.failure_of(entry) if is_affordable else None, self.runner.catalog
+            failing = own or dataclasses.replace(hit, culprit=hit.culprit or hit.failure.suspect)
+            seen = cause_of(self.runner, failing if fault else plainest(self.runner, failing))
+            fault, is_known = fault or seen.fault, entry.explains(catalog.torch)
+            # One that has come back gets a cause of its own, or a report would list it under entries that stayed.
+            name = (entry.cause or fault.id) if is_known else fault.needing((*fault.facts, entry.id)).id
+            cause = Cause(name, fault, seen.event, entry.forgot or seen.forgot)
+            evidence = Evidence(failing.failure, event=cause.event)
+            if not is_known:
+                confirmation.confirm(self.runner, failing, evidence, self.policy.confirms)
+            elif own and self.policy.confirms and entry.is_confirmed(catalog.torch):
+                evidence.confirmed = True
+            status = Novelty.KNOWN if is_known else Novelty.NEW
+            self._add(self._filer.file(entry.identity, failing, cause, evidence, status, own is not None, entry.id))
+
     def _flaky(self, failing: Failing) -> str:
         targets = self.runner.catalog.targets
-        fired = {r.name for r in failing.outcome.fired if r.name in targets and targets[r.name].counts}
+        fired = {name for name in failing.outcome.fired_names if name in targets and targets[name].counts}
         identity = Identity(failing.failure.kind, fired.pop() if len(fired) == 1 else None, signature=Novelty.FLAKY)
         if identity.id not in self.findings:
-            cause, evidence = Cause(identity.id, None, ""), Evidence(failing.failure)
+            cause, evidence = Cause(identity.id, apparent_fault(failing.failure)), Evidence(failing.failure)
             self._add(self._filer.file(identity, failing, cause, evidence, Novelty.FLAKY, minimal=False))
         return identity.id
+
+    def _lock_of(self, name: str) -> threading.RLock:
+        with self.lock:
+            return self._opening[name]
 
     def _add(self, finding: Finding) -> str:
         with self.lock:
             earlier = self.findings.get(finding.id)
-            self.findings[finding.id] = replace(finding, count=earlier.count if earlier else 0)
+            self.restore(replace(finding, count=earlier.count if earlier else 0))
         self.on_finding(finding)
         return finding.id
-
-    def _learn(self, symptom: Symptom) -> None:
-        with self.lock:
-            if symptom not in self.symptoms:
-                self.symptoms.append(symptom)

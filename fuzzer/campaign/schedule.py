@@ -10,7 +10,6 @@ from enum import StrEnum
 class Work(StrEnum):
     SEARCH = "search"
     TRIAGE = "triage"
-    RECHECK = "recheck"  # triage of a failure that is probably explained already
     CORPUS = "corpus"
     COMPILE = "compile"
     SCALE = "scale"
@@ -19,11 +18,11 @@ class Work(StrEnum):
 
 
 # The most of the workers' time that each may have. The search has the rest.
-SHARES = {Work.TRIAGE: 0.55, Work.RECHECK: 0.03, Work.CORPUS: 0.05, Work.COMPILE: 0.1, Work.SCALE: 0.04}
+SHARES = {Work.TRIAGE: 0.55, Work.CORPUS: 0.05, Work.COMPILE: 0.1, Work.SCALE: 0.04}
 SHARES_ON_GPU = {Work.TRIAGE: 0.4, Work.COMPILE: 0.35}  # all else could have been done without one
 LEAN_TRIAGE_SHARE = 0.3
 # What one more task is taken to cost, which keeps dear ones from a run's first seconds.
-TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.RECHECK: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
+TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
 TYPICAL_SECONDS |= {Work.OLD_FAULTS: 3.0, Work.GROWTH: 5.0}
 SCALE_NEEDS_SECONDS = 120.0
 SHRINK_SECONDS = 60.0

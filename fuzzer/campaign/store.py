@@ -6,7 +6,7 @@ import math
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,19 +18,28 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
 from fuzzer.model.routes import Route
 from fuzzer.model.summary import Visit
-from fuzzer.triage.recognition import Symptom
 
 T = TypeVar("T")
 Statement = tuple[str, tuple[Any, ...]]
-FORMAT = 1
+FORMAT = 2
 BATCH_SECONDS = 0.5
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
     CREATE TABLE visits (number INTEGER, first INTEGER, visit TEXT NOT NULL, PRIMARY KEY (number, first));
     CREATE TABLE failures (number INTEGER PRIMARY KEY, route INTEGER NOT NULL, verdict TEXT, "case" TEXT);
-    CREATE TABLE findings (id TEXT PRIMARY KEY, finding TEXT NOT NULL, symptoms TEXT NOT NULL);
+    CREATE TABLE findings (id TEXT PRIMARY KEY, finding TEXT NOT NULL);
     PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+# Format 1 had a third column of findings, for a way of recognising failures that is gone.
+_FROM_FORMAT_1 = """
+    BEGIN;
+    ALTER TABLE findings RENAME TO old_findings;
+    CREATE TABLE findings (id TEXT PRIMARY KEY, finding TEXT NOT NULL);
+    INSERT INTO findings SELECT id, finding FROM old_findings;
+    DROP TABLE old_findings;
+    PRAGMA user_version = 2;
     COMMIT;
 """
 ELSEWHERE = "elsewhere"
@@ -70,8 +79,8 @@ class Store:
         if (report := database.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
             raise self._damaged(report.splitlines()[-1])
         database.executescript("PRAGMA journal_mode = DELETE; PRAGMA locking_mode = NORMAL;")
-        if version == 0:
-            database.executescript(_SCHEMA)
+        if version < FORMAT:
+            database.executescript(_FROM_FORMAT_1 if version == 1 else _SCHEMA)
         database.execute("SELECT 1 FROM facts, visits, failures, findings LIMIT 0").fetchall()  # and drops the lock
 
     def close(self) -> None:
@@ -93,16 +102,14 @@ class Store:
             record.append(("INSERT INTO failures VALUES (?, ?, NULL, ?)", failure))
         self._write(record)
 
-    def settle(self, number: int | None, finding: Finding | None, symptoms: Iterable[Symptom] = ()) -> None:
+    def settle(self, number: int | None, finding: Finding | None) -> None:
         """Record what failure `number` turned out to be, together with that finding's new state."""
         verdict = finding.id if finding else ELSEWHERE
         record: list[Statement] = [
             ('UPDATE failures SET verdict = ?, "case" = NULL WHERE number = ?', (verdict, number))
         ]
         if finding:
-            record.append(
-                ("REPLACE INTO findings VALUES (?, ?, ?)", (finding.id, _json(finding), _json(list(symptoms))))
-            )
+            record.append(("REPLACE INTO findings VALUES (?, ?)", (finding.id, _json(finding))))
         self._write(record)
 
     def visits(self) -> Iterator[tuple[int, Visit]]:
@@ -111,9 +118,8 @@ class Store:
                 raise self._damaged("a case has no number")
             yield number, self._decoded(visit, Visit)
 
-    def findings(self) -> Iterator[tuple[Finding, list[Symptom]]]:
-        for finding, symptoms in self._rows("SELECT finding, symptoms FROM findings"):
-            yield self._decoded(finding, Finding), self._decoded(symptoms, list[Symptom])
+    def findings(self) -> list[Finding]:
+        return [self._decoded(finding, Finding) for (finding,) in self._rows("SELECT finding FROM findings")]
 
     def untriaged(self) -> list[int]:
         return [number for (number,) in self._rows("SELECT number FROM failures WHERE verdict IS NULL")]

@@ -14,8 +14,8 @@ from rich.text import Text
 from fuzzer.campaign.harness import executor_for
 from fuzzer.cli import arguments as shared
 from fuzzer.cli import display
-from fuzzer.corpus import filing, listing
-from fuzzer.corpus.replay import Result, Trial, recorded, replay
+from fuzzer.corpus import filing, listing, recording
+from fuzzer.corpus.replay import Result, Trial
 from fuzzer.model import entries
 from fuzzer.model.errors import InputError
 from fuzzer.model.private import needs_values
@@ -107,11 +107,14 @@ def record(
             runner = Runner.open(executor, custom)
             if device is not None:
                 runner.catalog.require_device(device)
-            trials = threads.map(lambda item: replay(runner, item[1], device, level), filed)
-            for (path, entry), trial in zip(filed, trials, strict=True):
-                entries.write(recorded(entry, trial, runner.catalog), path)
-                results[trial.result] += 1
-                display.console.print(_line(entry, trial))
+            recorder = recording.Recorder(runner, [entry for _, entry in filed], device, level)
+            for (path, entry), tried in zip(filed, threads.map(recorder.tried, recorder.entries), strict=True):
+                own, *others = recorder.filed(entry, tried)
+                entries.write(own, path)
+                results[tried.trial.result] += 1
+                display.console.print(_line(entry, tried.trial))
+                for other in others:
+                    display.console.print(f"  its case has a second fault, which is now {entries.save(other, folder)}")
         finally:
             executor.stop()
     tally = "; ".join(f"{result}: {count}" for result, count in results.items())

@@ -1,5 +1,6 @@
 """Turns the findings of a run into corpus entries."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,6 +51,8 @@ def updated(old: Entry, new: Entry) -> Entry:
     """The old case stays, since it is the one that the old records speak of."""
     for record in new.records:
         old = old.with_record(record)
+    for fault, digest in itertools.product(new.faults, new.digests or [""]):
+        old = old.seen_as(fault, digest)
     return replace(old, upstream=new.upstream or old.upstream)
 
 
@@ -68,7 +71,7 @@ def _entry(run: Run, finding: Finding) -> Entry:
     )
     for record in _records(run, finding):
         entry = entry.with_record(record)
-    return entry
+    return entry.seen_as(finding.fault, finding.digest) if finding.fault else entry
 
 
 def _records(run: Run, finding: Finding) -> Iterator[Record]:

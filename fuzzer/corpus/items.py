@@ -7,9 +7,8 @@ from typing import Any
 
 import pytest
 
-from fuzzer.corpus.known import KnownCauses
 from fuzzer.corpus.plugin import NOTE, is_entry
-from fuzzer.corpus.replay import Result, Trial, replay
+from fuzzer.corpus.replay import Replays, Result, Trial, replay
 from fuzzer.model import entries, vocabulary
 from fuzzer.model.entries import Entry, Expectation
 from fuzzer.model.errors import InputError
@@ -17,7 +16,8 @@ from fuzzer.model.passes import CustomPass
 from fuzzer.model.routes import Level
 from fuzzer.runner.pool import LocalPool, machine_has_gpu
 from fuzzer.runner.runner import Runner
-from fuzzer.triage.causes import Cause
+from fuzzer.triage.faults import Failing
+from fuzzer.triage.known import KnownFaults
 
 _RUNNER = pytest.StashKey[Runner | InputError]()
 
@@ -48,18 +48,19 @@ class EntryItem(pytest.Item):
             pytest.fail(str(runner), pytrace=False)
         level = Level(options.fusefuzz_level) if options.fusefuzz_level else None
         trial = replay(runner, self.entry, options.fusefuzz_device, level)
-        if trial.other and (other := self._entry_of(trial.other, runner, level)):
+        is_other = trial.result is Result.DIFFERS
+        if is_other and trial.failing and (other := self._entry_of(trial.failing, runner, level)):
             pytest.xfail(f"it shows the known cause of {other.id} on torch {runner.catalog.torch}, {trial.device}")
         self._conclude(trial, runner.catalog.torch)
 
-    def _entry_of(self, cause: Cause, runner: Runner, level: Level | None) -> Entry | None:
-        """The entry beside this one that makes `cause` known, as it would in a campaign."""
+    def _entry_of(self, failing: Failing, runner: Runner, level: Level | None) -> Entry | None:
+        """The entry beside this one that makes a failure known, as it would in a campaign."""
         neighbours = []
         for path in filter(is_entry, sorted(self.path.parent.iterdir())):
             with contextlib.suppress(InputError):  # a damaged one is an error of its own
                 neighbours.append(entries.load(path))
-        event = cause.event
-        return KnownCauses(runner, neighbours, level).entry_of(cause.id, (event and event.rewrite.name) or None)
+        known, _ = KnownFaults(runner, neighbours, Replays(runner, level).failure_of).explain(failing)
+        return known.entry if known else None
 
     def _conclude(self, trial: Trial, torch: str) -> None:
         entry, where = self.entry, f"torch {torch}, {trial.device}"

@@ -1,14 +1,18 @@
 """Tries a corpus entry on the installed torch, and tells its own fault from any other."""
 
 import dataclasses
+import threading
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from msgspec.structs import replace
 
 from fuzzer.model.case import Case
-from fuzzer.model.entries import Entry, Expectation, Record
+from fuzzer.model.entries import Entry, Expectation
 from fuzzer.model.errors import InputError
+from fuzzer.model.faults import Fault
 from fuzzer.model.findings import Identity
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.passes import Catalog
@@ -16,13 +20,10 @@ from fuzzer.model.routes import Level, Route, least_route, screening_route
 from fuzzer.model.vocabulary import (
     OPTION_GROUPS,
     device_kind,
-    is_gpu,
     runs_kernels,
 )
 from fuzzer.runner.runner import Runner
-from fuzzer.scale.known import growth_cause
 from fuzzer.triage.attribution import attribute
-from fuzzer.triage.causes import Cause, cause_of
 from fuzzer.triage.faults import STUCK_PATIENCE, Failing, is_due_to
 from oracles import Kind, Status
 
@@ -38,7 +39,8 @@ class Result(StrEnum):
 class Trial:
     """If it fails, `route` is what showed that, and `confirmed` says that plain torch.compile did too.
 
-    `failing` and `cause` are then the entry's own fault. If it fails in another way, the cause of that is `other`.
+    `failing` is then the entry's own failure, or else the other one that its case has. `fault` is the entry's alias
+    that it was recognised by, if it has one that fits.
     """
 
     result: Result
@@ -47,8 +49,30 @@ class Trial:
     route: Route | None = None
     confirmed: bool = False
     failing: Failing | None = None
-    cause: Cause | None = None
-    other: Cause | None = None
+    fault: Fault | None = None
+
+
+class Replays:
+    """Tries each entry at most once. `on_trial` is told the seconds of each trial, by the thread that made it."""
+
+    def __init__(self, runner: Runner, level: Level | None = None) -> None:
+        self.on_trial: Callable[[float], None] = lambda seconds: None
+        self._runner, self._level = runner, level
+        self._trials: dict[str, Trial] = {}
+        self._locks: dict[str, threading.Lock] = {}
+
+    def trial(self, entry: Entry) -> Trial:
+        with self._locks.setdefault(entry.id, threading.Lock()):
+            if entry.id not in self._trials:
+                began = time.monotonic()
+                self._trials[entry.id] = replay(self._runner, entry, level=self._level)
+                self.on_trial(time.monotonic() - began)
+            return self._trials[entry.id]
+
+    def failure_of(self, entry: Entry) -> Failing | None:
+        """That of the entry's case, if it still has the entry's fault."""
+        trial = self.trial(entry)
+        return trial.failing if trial.result is Result.FAILS else None
 
 
 def replay(runner: Runner, entry: Entry, device: str | None = None, level: Level | None = None) -> Trial:
@@ -60,21 +84,6 @@ def replay(runner: Runner, entry: Entry, device: str | None = None, level: Level
         return _grows(runner, entry, case) if entry.growth else _try_routes(runner, entry, case, level)
     except InputError as error:  # an operator that this torch lacks, or no C++ compiler
         return Trial(Result.CANNOT_TELL, case.device, str(error))
-
-
-def recorded(entry: Entry, trial: Trial, catalog: Catalog) -> Entry:
-    """`entry` with what the trial showed, if it showed anything about this fault."""
-    if trial.result not in (Result.FAILS, Result.PASSES):
-        return entry
-    hardware = catalog.hardware(trial.device) if is_gpu(trial.device) else ""
-    record = Record(catalog.torch, trial.device, trial.result is Result.FAILS, trial.confirmed, hardware)
-    if entry.growth:
-        entry = replace(entry, cause=growth_cause(entry.identity))
-    if trial.cause:
-        entry = replace(entry, cause=trial.cause.id, source=trial.cause.source, forgot=trial.cause.forgot)
-    if trial.route is not None:
-        entry = replace(entry, route=trial.route.name.lower())
-    return entry.with_record(record, supersedes=True)
 
 
 def _lack(catalog: Catalog, identity: Identity, case: Case) -> str | None:
@@ -173,22 +182,31 @@ def _judge(runner: Runner, entry: Entry, case: Case, route: Route, outcome: Outc
         if _says_nothing(entry, case, outcome):
             return Trial(Result.CANNOT_TELL, case.device, f"its case does not reach {identity.pass_name} here")
         return Trial(Result.PASSES, case.device)
-    failing = attribute(runner, Failing(case, outcome, route))
-    if failing is None:
+    failing = Failing(case, outcome, route)
+    own = next((r for r in (failure.suspect, *outcome.fired) if r and r.name == identity.pass_name), None)
+    # An entry's fault is enough to recognise it, with no pass switched off.
+    supposed = dataclasses.replace(failing, culprit=own, only=None if identity.pass_name else frozenset())
+    fault = next((fault for fault in entry.faults if fault.bare == supposed.fault.bare), None)
+    if fault and (own or not (identity.pass_name or failure.suspect)):
+        return Trial(Result.FAILS, case.device, failure.detail, route, route is Route.COMPILE, supposed, fault)
+    if (blamed := attribute(runner, failing)) is None:
         return Trial(Result.CANNOT_TELL, case.device, f"it fails only now and then: {failure.detail}")
-    cause, culprit = cause_of(runner, failing), failing.culprit.name if failing.culprit else None
+    fault = next((fault for fault in entry.faults if fault.bare == blamed.fault.bare), None)
+    if fault is None and (why := _difference(runner, identity, failing, blamed)):
+        return Trial(Result.DIFFERS, case.device, f"{why}: {failure.detail}", failing=blamed)
+    return Trial(Result.FAILS, case.device, failure.detail, route, route is Route.COMPILE, blamed, fault)
+
+
+def _difference(runner: Runner, identity: Identity, failing: Failing, blamed: Failing) -> str | None:
+    """How a failure is unlike an entry's, where no stored fault fits: a release may have renamed the site."""
+    failure, name = failing.failure, identity.pass_name
     # A signature starts with the function that raised. The rest is its line, which any release may reword.
     raised = {signature.partition(":")[0] for signature in (failure.signature, identity.signature) if signature}
-    if cause.id != entry.cause:
-        if failure.kind is not identity.kind or len(raised) > 1:
-            return Trial(Result.DIFFERS, case.device, f"{failure.kind}: {failure.detail}", other=cause)
-        own = culprit == identity.pass_name or (
-            identity.pass_name and is_due_to(runner, Failing(case, outcome, route), {identity.pass_name})
-        )
-        if not own:
-            why = f"stays without {identity.pass_name}" if identity.pass_name else "needs a pass"
-            return Trial(Result.DIFFERS, case.device, f"{failure.kind}, which {why}: {failure.detail}", other=cause)
-    return Trial(Result.FAILS, case.device, failure.detail, route, route is Route.COMPILE, failing, cause)
+    if failure.kind is not identity.kind or len(raised) > 1:
+        return failure.kind
+    if (blamed.culprit and blamed.culprit.name) == name or (name and is_due_to(runner, failing, {name})):
+        return None
+    return f"{failure.kind}, which {f'stays without {name}' if name else 'needs a pass'}"
 
 
 def _says_nothing(entry: Entry, case: Case, outcome: Outcome) -> bool:

@@ -10,20 +10,20 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fuzzer.campaign.investigation import Investigator, Policy
-from fuzzer.corpus.known import KnownCauses
 from fuzzer.corpus.replay import Result, replay
 from fuzzer.diff.brief import Brief
-from fuzzer.diff.control import OtherSide, Trial
+from fuzzer.diff.control import Comparison, OtherSide
 from fuzzer.diff.effects import Sightings, with_effects
 from fuzzer.diff.old_faults import OldFaults
 from fuzzer.diff.tally import Tally
 from fuzzer.model.entries import Entry
 from fuzzer.model.events import Source
+from fuzzer.model.faults import Fault
 from fuzzer.model.findings import Effect, Finding
-from fuzzer.model.routes import Level
 from fuzzer.model.summary import Summary
 from fuzzer.runner.runner import Runner
-from fuzzer.triage.faults import Failing, Fault
+from fuzzer.triage.causes import cause_of, plainest
+from fuzzer.triage.faults import Failing
 
 BEFORE, AFTER = "before the change", "after the change"
 
@@ -32,7 +32,7 @@ class Kept(Struct):
     """What a resumed review needs of one kind of finding."""
 
     findings: list[Finding] = field(default_factory=list)
-    trials: dict[str, Trial] = field(default_factory=dict)
+    trials: dict[str, Comparison] = field(default_factory=dict)
 
 
 class _Kind(NamedTuple):
@@ -65,7 +65,7 @@ class Causes:
             brief.tracing_throughout,
             Policy(policy.shrinks, confirms=False, merges=True),
         )
-        new = OtherSide(head, base, BEFORE, tracing, KnownCauses(base, corpus, Level.PASSES))
+        new = OtherSide(head, base, BEFORE, tracing)
         # The corpus has no say here: a known fault is introduced too, if the base does not have it.
         self._kinds = {"new": _Kind(Investigator(head, root, policy, (), self._announce, started, new), new)}
         staying = OtherSide(head, base, BEFORE, tracing, wants_spared=False)
@@ -73,11 +73,12 @@ class Causes:
             own = Investigator(control.own, root / f".{name}", unconfirmed, corpus, started=started, control=control)
             self._kinds[name] = _Kind(own, control)
         for name, earlier in kept.items():
-            self._kinds[name].investigator.findings |= {finding.id: finding for finding in earlier.findings}
+            for finding in earlier.findings:
+                self._kinds[name].investigator.restore(finding)
             self._kinds[name].control.trials |= earlier.trials
         self.new = self._kinds["new"].investigator
         self.staying, self.gone = (OldFaults(self._kinds[name].investigator) for name in ("staying", "gone"))
-        self._claimed = {name: entry.cause for name, entry in brief.fixes.items()}
+        self._claimed = {name: {entry.cause, *(f.id for f in entry.faults)} for name, entry in brief.fixes.items()}
         self._doubts = dict.fromkeys(brief.fixes, "there was no time to try it")
 
     def kept(self) -> dict[str, Kept]:
@@ -89,7 +90,8 @@ class Causes:
             trial = replay(self._brief.base, entry)
             unseen = f"it was not seen before the change: {trial.detail or 'it passes'}"
             self._doubts[name] = unseen * (trial.result is not Result.FAILS)
-            self._claimed[name] = trial.cause.id if trial.cause else entry.cause
+            if trial.failing and trial.result is Result.FAILS:
+                self._claimed[name].add(cause_of(self._brief.base, plainest(self._brief.base, trial.failing)).id)
 
     def next_old(self) -> tuple[OldFaults, Fault] | None:
         turns = [(*turn, old) for old in (self.gone, self.staying) if (turn := old.next_turn(self._decides))]
@@ -98,7 +100,7 @@ class Causes:
 
     def _decides(self, failing: Failing) -> bool:
         """Whether it may be of a cause that is claimed as fixed, or that looks fixed or introduced so far."""
-        named = failing.failure.event.rewrite if failing.failure.event else failing.failure.inside
+        named = failing.failure.suspect
         suspects = {named.name} if named else {None, *(rewrite.name for rewrite in failing.outcome.fired)}
         findings = (finding for name in ("new", "gone") for finding in self._kinds[name].sightings().findings)
         sought = {entry.identity.pass_name for entry in self._brief.fixes.values()} or {f.pass_name for f in findings}
@@ -113,7 +115,7 @@ class Causes:
 
     def _effects(self) -> list[tuple[str, Finding]]:
         sightings = {name: kind.sightings() for name, kind in self._kinds.items()}
-        return with_effects(sightings, self._tally.started_well, set(self._claimed.values()))
+        return with_effects(sightings, set().union(*self._claimed.values()))
 
     def filed(self) -> list[Finding]:
         """With their folders among the run's findings, and with what each torch made of their cases."""
@@ -123,7 +125,7 @@ class Causes:
         investigator, control = self._kinds[kind]
         if investigator.root != self._root:
             shutil.copytree(investigator.root / finding.dir, self._root / finding.dir, dirs_exist_ok=True)
-        trial, order = control.trials.get(finding.id, Trial()), -1 if kind == "gone" else 1
+        trial, order = control.trials.get(finding.id, Comparison()), -1 if kind == "gone" else 1
         results = [(control.own, "fails"), (control.other, "passes" if trial.spared else "fails")][::order]
         # A patch leaves the version as it is, and then that name is the base's.
         versions = {runner.catalog.torch: result for runner, result in results if finding.change}
@@ -146,8 +148,7 @@ class Causes:
 
     def fate_of(self, name: str, summary: Summary, untried: Iterable[Entry]) -> str:
         """Of a finding that the change claims to fix. Its nearest relatives are entries with its id."""
-        cause, trials = self._claimed[name], self._kinds["staying"].control.trials | self._kinds["new"].control.trials
-        own = (f for f in summary.findings if cause in (f.cause, trials.get(f.id, Trial()).other_cause))
+        own = (f for f in summary.findings if self._claimed[name] & {f.cause, f.fault and f.fault.id})
         if survivors := [finding.id for finding in own if finding.survives and finding.fails_run]:
             return f"survives, as {', '.join(survivors)}"
         doubt = self._doubts[name]

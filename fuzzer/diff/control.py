@@ -7,9 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fuzzer.corpus.known import KnownCauses
 from fuzzer.diff import expectations
-from fuzzer.model import traits
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError, Stopped
 from fuzzer.model.evidence import Evidence
@@ -17,10 +15,9 @@ from fuzzer.model.outcomes import Failure, Outcome
 from fuzzer.model.requests import Tracing
 from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
-from fuzzer.triage.attribution import attribute
-from fuzzer.triage.causes import Cause, cause_of
+from fuzzer.triage.causes import Cause
 from fuzzer.triage.confirmation import result_of
-from fuzzer.triage.faults import Failing, fault_of
+from fuzzer.triage.faults import Failing, apparent_fault
 from oracles import Kind, Status
 
 CUT_SHORT = "the run ended before both sides had been compared"
@@ -34,7 +31,7 @@ _HIDING = (
 def fails_alike(failure: Failure, other: Outcome) -> bool:
     """A change may rename a function or move a line, so the same kind of failure on the same case is enough."""
     theirs = other.failure
-    return theirs is not None and (theirs.kind is failure.kind or fault_of(theirs) == fault_of(failure))
+    return theirs is not None and (theirs.kind is failure.kind or apparent_fault(theirs) == apparent_fault(failure))
 
 
 def hides_others(failure: Failure) -> bool:
@@ -59,34 +56,28 @@ def probed(runner: Runner, case: Case, route: Route, **options: Any) -> Outcome:
         return Outcome(Status.INCONCLUSIVE, detail=str(error))
 
 
-class Trial(Struct):
+class Comparison(Struct):
     """What the other side made of a finding's case.
 
-    It `has_cause` if the same cause was seen there, in whichever case. It `guards` if its pass gets this case right,
-    or leaves it alone only for the very trait that the fault needs. `other_cause` is its own id for what it does wrong
-    here. `jumps` are those that the case takes in the changed code of each side.
+    It is `spared` if it does not fail alike. `jumps` are those that the case takes in the changed code of each side.
     """
 
     spared: bool = True
-    has_cause: bool = False
-    guards: bool = False
-    other_cause: str = ""
     jumps: tuple[frozenset[str], frozenset[str]] = (frozenset(), frozenset())
 
 
 @dataclass
 class OtherSide:
-    """A Control. `label` names it in reports. The failures that it wants are those that it is spared, or any.
+    """A Control. `label` names it in reports, and `trials` go by the ids of findings.
 
-    `trials` are by the ids of findings.
+    With `wants_spared`, shrinking keeps to cases that the other side does not fail alike.
     """
 
     own: Runner
     other: Runner
     label: str
     tracing: tuple[Tracing, Tracing]
-    known: KnownCauses | None = None
-    trials: dict[str, Trial] = field(default_factory=dict)
+    trials: dict[str, Comparison] = field(default_factory=dict)
     wants_spared: bool = True
 
     def wants(self, failing: Failing) -> bool:
@@ -94,18 +85,14 @@ class OtherSide:
 
     def examine(self, name: str, failing: Failing, cause: Cause, evidence: Evidence) -> None:
         """As far as it gets before the workers are stopped. A comparison that is cut short is an obstacle."""
-        trial, obstacle = Trial(spared=self.wants_spared), evidence.obstacle
+        trial, obstacle = Comparison(spared=self.wants_spared), evidence.obstacle
         self.trials[name], evidence.obstacle = trial, obstacle or CUT_SHORT * self.wants_spared
         with contextlib.suppress(Stopped):
             outcome = self._outcome(failing, failing.case, self.tracing[1])
-            trial.other_cause = self._cause_there(failing, outcome, cause)
-            trial.spared = not fails_alike(failing.failure, outcome) and trial.other_cause != cause.id
+            trial.spared = not fails_alike(failing.failure, outcome)
             evidence.ablation[f"passes {self.label}"] = result_of(outcome)
             if trial.spared and evidence.confirmed and "inductor" in evidence.ablation:
                 trial.spared = self._compiles_otherwise(failing.case, evidence)
-            if trial.spared:
-                trial.has_cause = self._has_cause(failing, cause)
-                trial.guards = outcome.failure is None and self._guards(failing, outcome, cause)
             evidence.obstacle = obstacle
             own = failing.probe(self.own, tracing=self.tracing[0], validates=False)
             trial.jumps = own.branches, outcome.branches
@@ -116,35 +103,8 @@ class OtherSide:
         only = None if failing.culprit else failing.only  # the other side may have other names for the passes
         return probed(self.other, case, max(failing.route, least_route(case)), only=only, tracing=tracing)
 
-    def _cause_there(self, failing: Failing, outcome: Outcome, cause: Cause) -> str:
-        if outcome.failure is None:
-            return ""
-        if fault_of(outcome.failure) == fault_of(failing.failure):
-            return cause.id
-        there = attribute(self.other, Failing(failing.case, outcome, failing.route))
-        return cause_of(self.other, there).id if there else ""
-
     def _compiles_otherwise(self, case: Case, evidence: Evidence) -> bool:
         device = self.other.catalog.confirming_device(case.device) or case.device
         outcome = probed(self.other, replace(case, device=device), Route.COMPILE, validates=False)
         evidence.ablation[f"inductor {self.label}"] = result_of(outcome)
         return not fails_alike(evidence.failure, outcome)
-
-    def _has_cause(self, failing: Failing, cause: Cause) -> bool:
-        """The case may need a trait only to get past what stops it on the other side."""
-        plain = failing.case
-        for trait in set(traits.conditions_of(plain)).difference(cause.needs):
-            plain = traits.without(plain, trait)
-        if plain != failing.case and fault_of(self._outcome(failing, plain).failure) == fault_of(failing.failure):
-            return True
-        entries = self.known.entries.values() if self.known else ()
-        return any(self.known and entry.cause == cause.id and self.known.trial(entry).cause for entry in entries)
-
-    def _guards(self, failing: Failing, outcome: Outcome, cause: Cause) -> bool:
-        if failing.culprit is None:
-            return True
-        plain = failing.case
-        for trait in cause.needs:
-            plain = traits.without(plain, trait)
-        fired = (*outcome.fired, *(self._outcome(failing, plain).fired if plain != failing.case else ()))
-        return failing.culprit in fired or any(not r.pattern and r.name == failing.culprit.name for r in fired)

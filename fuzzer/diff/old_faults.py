@@ -4,10 +4,9 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
-from fuzzer.campaign.intake import MAX_FAULTS_PER_CASE
 from fuzzer.campaign.investigation import Investigator
-from fuzzer.triage.faults import Failing, Fault, fault_of
-from fuzzer.triage.recognition import recognise
+from fuzzer.model.faults import Fault
+from fuzzer.triage.faults import Failing, apparent_fault
 from fuzzer.triage.reduction import Effort
 
 WAITING_PER_FAULT = 30
@@ -24,7 +23,7 @@ class OldFaults:
 
     def add(self, failing: Failing, is_small: bool = False) -> None:
         with self._lock:
-            queue = self._waiting[fault_of(failing.failure) or ()]
+            queue = self._waiting[apparent_fault(failing.failure)]
             (queue.appendleft if is_small else queue.append)(failing)
 
     def unexamined(self) -> list[Failing]:
@@ -52,14 +51,10 @@ class OldFaults:
         return triage
 
     def _triage(self, failing: Failing, effort: Effort) -> None:
-        investigator, rest = self.investigator, failing
-        for _ in range(MAX_FAULTS_PER_CASE):
-            symptom, left = recognise(investigator.runner, rest, investigator.symptoms_for(rest))
-            # What is left without a known cause's trait has not been compared with the other side.
-            if symptom is None and left and (left is failing or investigator.is_wanted(left)):
-                investigator.count(investigator.investigate(left, effort), failing.case)
-            if symptom:
-                investigator.count(symptom.finding, failing.case)
-            if symptom is None or left is None or not investigator.is_wanted(left):
-                return
-            rest = left
+        rest: Failing | None = failing
+        while rest:
+            name, rest = self.investigator.explain(rest)
+            if name is None and rest:
+                name, rest = self.investigator.investigate(rest, effort), None
+            if name:
+                self.investigator.count(name, failing.case)

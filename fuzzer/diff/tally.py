@@ -1,6 +1,5 @@
 """What the cases that ran on both sides have shown, apart from their failures."""
 
-from collections import Counter
 from collections.abc import Collection
 
 from msgspec import Struct, field
@@ -10,7 +9,7 @@ from fuzzer.diff.control import hides_others
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.review import Firing
-from oracles import Kind, Status
+from oracles import Status
 
 # A guard that has only become narrower may well refuse each of fewer cases.
 FEWEST_LOST_CASES = 5
@@ -21,10 +20,7 @@ def is_altered(head: Outcome, base: Outcome) -> bool:
 
 
 class Tally(Struct):
-    """The jumps and `fired` are those of cases that could have shown a new fault: most old ones hide it.
-
-    `started_well` counts, by pass, the cases that it rewrites rightly, and that it left or crashed on before.
-    """
+    """The jumps and `fired` are those of cases that could have shown a new fault: most old ones hide it."""
 
     compared: int = 0
     altered: int = 0
@@ -33,7 +29,6 @@ class Tally(Struct):
     base_jumps: set[str] = field(default_factory=set)
     fired: set[Rewrite] = field(default_factory=set)
     firing: dict[str, Firing] = field(default_factory=dict)
-    started_well: dict[str, int] = field(default_factory=dict)
 
     def add(self, head: Outcome, base: Outcome, fails_alike: bool) -> None:
         self.compared += 1
@@ -46,10 +41,6 @@ class Tally(Struct):
             self.fired |= {*head.fired, *base.fired}
         if {head.status, base.status} & {Status.INCONCLUSIVE} or head.lost or base.lost:
             return
-        if head.status is Status.PASSED:
-            before = () if base.failure and base.failure.kind is Kind.CRASH else base.fired
-            started = Counter({rewrite.name for rewrite in head.fired if rewrite not in before})
-            self.started_well = dict(started + Counter(self.started_well))
         # A pass that raises keeps those after it from running.
         if any(outcome.failure and outcome.failure.inside for outcome in (head, base)):
             return

@@ -13,19 +13,24 @@ from fuzzer.model import files, storage
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
 from fuzzer.model.events import Source
+from fuzzer.model.faults import Fault
 from fuzzer.model.findings import Growth, Identity
 
 FORMAT = 1
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
-    """One trial. `confirmed` says that plain torch.compile was what failed."""
+    """One trial. `confirmed` says that plain torch.compile was what failed.
+
+    `source` is a digest of that torch's compiler. A run on the very same source need not repeat the trial.
+    """
 
     torch: str
     device: str
     fails: bool
     confirmed: bool = False
     hardware: str = ""
+    source: str = ""
 
 
 class Expectation(StrEnum):
@@ -35,12 +40,18 @@ class Expectation(StrEnum):
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """`route` names the Route by which the fault was seen to show. It is a hint, so an unknown name is ignored."""
+    """`route` names the Route by which the fault was seen to show. It is a hint, so an unknown name is ignored.
+
+    `faults` are aliases of one fault, and `digests` those of its site's source wherever it was seen. Entries with the
+    same `cause` are reported together. Those of the first release have no `faults` until they are recorded again.
+    """
 
     id: str
     title: str
     identity: Identity
     cause: str = ""
+    faults: tuple[Fault, ...] = ()
+    digests: tuple[str, ...] = ()
     source: Source | None = None
     forgot: str = ""
     records: tuple[Record, ...]
@@ -53,6 +64,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def needs_compiling(self) -> bool:
         return self.route == "compile"
 
+    def seen_as(self, fault: Fault, digest: str) -> "Entry":
+        faults, digests = dict.fromkeys((*self.faults, fault)), sorted({*self.digests, digest} - {""})
+        return msgspec.structs.replace(self, faults=tuple(faults), digests=tuple(digests))
+
     def with_record(self, record: Record, supersedes: bool = False) -> "Entry":
         """With one more trial. If it `supersedes`, the opposite result of the same torch and device is dropped."""
         kept = []
@@ -60,7 +75,8 @@ class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
             if (old.torch, old.device, old.hardware) != (record.torch, record.device, record.hardware):
                 kept.append(old)
             elif old.fails == record.fails:
-                record = msgspec.structs.replace(record, confirmed=record.confirmed or old.confirmed)
+                confirmed, source = record.confirmed or old.confirmed, record.source or old.source
+                record = msgspec.structs.replace(record, confirmed=confirmed, source=source)
             elif not supersedes:
                 kept.append(old)
         records = sorted((*kept, record), key=lambda r: (release(r.torch), r.torch, r.device, r.hardware, r.fails))

@@ -63,7 +63,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     `pattern` is what the pass registered, if it is a pattern, and `matched` the nodes that it took. `after` is empty
     if the pass raised. `difference` says how the two graphs disagree, and is empty unless that was seen.
     Then `aspect` says what is wrong at the first node that differs, and `raised` what an exception was about.
-    `shared` names the source's method by its base class. `region` has the nodes of the case that were matched.
+    `site` owns the guard that failed, as in `Fault`. `region` has the nodes of the case that were matched.
     """
 
     rewrite: Rewrite
@@ -76,7 +76,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     difference: str = ""
     aspect: Aspect | None = None
     raised: str = ""
-    shared: str = ""
+    site: str = ""
     pre_grad: bool = False
     mixes_dtypes: bool = False
     region: tuple[str, ...] = ()
@@ -84,8 +84,14 @@ class Event(Struct, frozen=True, omit_defaults=True):
 
     @property
     def has_common_guard(self) -> bool:
-        """Whether it is one of a pass's many traced patterns, which `shared` then names."""
-        return self.shared == self.rewrite.name != ""
+        """Whether it is one of a pass's many traced patterns, which all have one guard."""
+        return self.site == self.rewrite.name and bool(self.rewrite.pattern)
+
+    @property
+    def wrong(self) -> str:
+        if self.lapse:
+            return f"pattern's {self.lapse.name.lower()}"
+        return f"raises {self.raised}" if self.raised else self.aspect or ""
 
     @property
     def function(self) -> str:

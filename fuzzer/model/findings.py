@@ -1,4 +1,4 @@
-"""A finding, and the identity by which failures merge into one."""
+"""A finding, and the description from which its id is made."""
 
 import hashlib
 import re
@@ -10,6 +10,7 @@ from msgspec.structs import force_setattr, replace
 
 from fuzzer.model.case import Case
 from fuzzer.model.events import Source
+from fuzzer.model.faults import Fault
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Origin
 from fuzzer.model.passes import Catalog
@@ -39,7 +40,7 @@ class Effect(StrEnum):
 
 
 class Identity(Struct, frozen=True, omit_defaults=True):
-    """What stays the same between failures of one fault, whatever the seed, the sizes or the device.
+    """How a fault shows, whatever the seed, the sizes or the device. It names a finding; `Fault` merges failures.
 
     `traits` are those of the minimized case. `operators` are what a custom pass replaced in it, or, where no pass
     is at fault, its own; they stand in for the pattern name that torch's passes have. `variant` is set only where
@@ -59,11 +60,6 @@ class Identity(Struct, frozen=True, omit_defaults=True):
         parts = (self.pass_name or "", self.kind, self.pattern, self.signature, *self.traits, "", *self.operators)
         digest = hashlib.sha256(("\n".join(parts) + self.variant).encode()).hexdigest()[:6]
         return f"{re.sub(r'[^A-Za-z0-9_]', '_', self.pass_name or 'no_pass')[:80]}-{self.kind}-{digest}"
-
-
-def cause_id(function: str, *condition: str) -> str:
-    digest = hashlib.sha256("\n".join((function, *condition)).encode()).hexdigest()[:8]
-    return f"{re.sub(r'[^A-Za-z0-9_]', '_', function)[-60:]}-{digest}"
 
 
 class Growth(Struct, frozen=True):
@@ -107,6 +103,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     growth: Growth | None = None
     versions: dict[str, str] = {}
     cause: str = ""
+    fault: Fault | None = None
+    digest: str = ""
     source: Source | None = None
     forgot: str = ""
     obstacle: str = ""

@@ -43,6 +43,11 @@ class Failure:
     event: Event | None = None  # the first rewrite that raised, or whose two sides disagree
     raised_in: Event | None = None  # the line of torch's that raised, where no pass was running
 
+    @property
+    def suspect(self) -> Rewrite | None:
+        """The pass that was seen to go wrong, if any was."""
+        return self.event.rewrite if self.event else self.inside
+
     def shows_like(self, other: "Failure | None") -> bool:
         """Whether a user would see the same. Experiments with other passes or routes can ask no more than that."""
         return other is not None and (self.kind, self.signature) == (other.kind, other.signature)
@@ -66,6 +71,10 @@ class Outcome:
     lost: bool = False  # the worker died or was stopped, so nothing is known of what fired
     digest: str = ""  # of every graph that a rewrite made, if asked for
     signs: dict[str, int] = field(default_factory=dict)  # Inductor's counters and the final operators, if asked for
+
+    @property
+    def fired_names(self) -> set[str]:
+        return {rewrite.name for rewrite in self.fired}
 
 
 class TensorInfo(NamedTuple):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from fuzzer.model.case import Case, Ref
-from fuzzer.model.events import Rewrite
+from fuzzer.model.events import Rewrite, Source
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog, CustomPass, PassCode, Survey
 from fuzzer.model.routes import Route
@@ -156,6 +156,16 @@ class ReadCatalog(Request[Catalog]):
 @dataclass(frozen=True)
 class DigestTorch(Request[dict[str, str]]):
     """A digest of each of torch's source files and binaries, by its path from `torch/` on."""
+
+
+@dataclass(frozen=True)
+class DigestSite(Request[str]):
+    """A digest of the code of a pass that has a line at `source`. With no `source`, it is of the compiler."""
+
+    source: Source | None = None
+    pass_name: str = ""
+    custom: tuple[CustomPass, ...] = ()
+    with_passes: bool = False
 
 
 @dataclass(frozen=True)

@@ -44,4 +44,5 @@ def screening_route(case: Case, catalog: Catalog) -> Route:
     ]
     early = bool(chosen) and all(target.pre_grad for target in chosen)
     # A few pre-grad cases go the whole way, where the default passes meet what the early ones made.
-    return max(least_route(case), Route.PRE_GRAD if early and case.seed % FULL_PIPELINE_EVERY else Route.TRACE)
+    is_chosen = case.seed % FULL_PIPELINE_EVERY == 1  # not 0, which is the seed of every minimized case
+    return max(least_route(case), Route.PRE_GRAD if early and not is_chosen else Route.TRACE)

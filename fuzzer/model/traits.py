@@ -4,7 +4,7 @@ Each trait comes with the edit that takes it away, which the minimizer and the d
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
@@ -26,7 +26,8 @@ _PARAMETERS = {
 _FUNCTIONAL = {"operator.iadd": "operator.add", "operator.isub": "operator.sub", "operator.imul": "operator.mul"}
 _ONLY_ATEN_HAS_A_TWIN = ("copy_", "fill_", "zero_", "uniform_", "normal_", "exponential_")
 
-MIXED, IN_PLACE = "mixed dtypes", "in-place"
+MIXED, IN_PLACE, NON_FINITE = "mixed dtypes", "in-place", "non-finite data"
+STRIDED, OFFSET = "strided input", "storage offset"
 
 
 def without_keyword(key: str, node: Node) -> Node:
@@ -127,7 +128,7 @@ NODE_EDITS: dict[str, Callable[[Node], Node]] = {
     IN_PLACE: _out_of_place,
 }
 INPUT_EDITS: dict[str, Callable[[Input], Input]] = {
-    "non-finite data": lambda spec: replace(spec, data=replace(spec.data, poison=None)),
+    NON_FINITE: lambda spec: replace(spec, data=replace(spec.data, poison=None)),
     "shared storage": lambda spec: replace(spec, base=None),
 }
 EDITS: dict[str, Edit] = {
@@ -137,8 +138,8 @@ EDITS: dict[str, Edit] = {
     "autocast": lambda case: replace(case, autocast=None),
     "tf32": lambda case: replace(case, tf32=False),
     **{name: functools.partial(edits.with_inputs, change=edit) for name, edit in INPUT_EDITS.items()},
-    "storage offset": lambda case: edits.with_layouts(case, lambda layout: replace(layout, offset=0)),
-    "strided input": lambda case: edits.with_layouts(case, lambda layout: replace(layout, strides=None)),
+    OFFSET: lambda case: edits.with_layouts(case, lambda layout: replace(layout, offset=0)),
+    STRIDED: lambda case: edits.with_layouts(case, lambda layout: replace(layout, strides=None)),
     "empty tensor": _not_empty,
     **{name: functools.partial(edits.with_nodes, change=edit) for name, edit in NODE_EDITS.items()},
     MIXED: _if_dtypes(lambda dtypes: len(dtypes) > 1),
@@ -146,18 +147,22 @@ EDITS: dict[str, Edit] = {
     "float64": _if_dtypes(lambda dtypes: "float64" in dtypes),
     "integers": _if_dtypes(lambda dtypes: dtypes.difference(FLOATS)),
 }
-_ALL_EDITS = EDITS | JOIN_EDITS
+ALL = EDITS | JOIN_EDITS
 _OF_DTYPE = frozenset({"half precision", "float64", "integers"})
 
 
 def has(case: Case, trait: str) -> bool:
-    return trait in _ALL_EDITS and _ALL_EDITS[trait](case) != case
+    return trait in ALL and ALL[trait](case) != case
+
+
+def telling(found: Iterable[str]) -> set[str]:
+    """Which dtypes are mixed is left out: it varies between cases of one fault."""
+    found = set(found)
+    return found - _OF_DTYPE if MIXED in found else found
 
 
 def traits_of(case: Case) -> tuple[str, ...]:
-    """Which dtypes are mixed is left out: it varies between cases of one fault."""
-    found = {name for name in EDITS if has(case, name)}
-    return tuple(sorted(found - _OF_DTYPE if MIXED in found else found))
+    return tuple(sorted(telling(name for name in EDITS if has(case, name))))
 
 
 def conditions_of(case: Case) -> tuple[str, ...]:
@@ -166,4 +171,4 @@ def conditions_of(case: Case) -> tuple[str, ...]:
 
 
 def without(case: Case, trait: str) -> Case:
-    return edits.pruned(_ALL_EDITS[trait](case))
+    return edits.pruned(ALL[trait](case))

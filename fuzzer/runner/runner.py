@@ -1,7 +1,7 @@
 """The parent's handle on the workers: it asks about cases, and always gets an outcome."""
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fuzzer.model.case import Case, Ref
@@ -10,7 +10,15 @@ from fuzzer.model.events import Rewrite
 from fuzzer.model.operators import is_custom
 from fuzzer.model.outcomes import DIED, IN_ORACLES, TOO_COSTLY, Failure, Origin, Outcome, Values
 from fuzzer.model.passes import ADDMM_ACTIVATION, Catalog, CustomPass, PassForm, built_in_passes
-from fuzzer.model.requests import CollectEnvironment, Describe, Probe, ProveToolchain, ReadCatalog, ReadPassForm
+from fuzzer.model.requests import (
+    CollectEnvironment,
+    Describe,
+    DigestSite,
+    Probe,
+    ProveToolchain,
+    ReadCatalog,
+    ReadPassForm,
+)
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import runs_kernels
 from fuzzer.runner.executor import Executor
@@ -23,6 +31,7 @@ class Runner:
     executor: Executor
     catalog: Catalog
     custom: tuple[CustomPass, ...]
+    _digests: dict[DigestSite, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
     def open(cls, executor: Executor, custom: tuple[CustomPass, ...] = ()) -> "Runner":
@@ -62,6 +71,11 @@ class Runner:
             return self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough, captures))
         except WorkerLost:
             return {}
+
+    def digest(self, request: DigestSite) -> str:
+        if request not in self._digests:
+            self._digests[request] = self.executor.run(request)
+        return self._digests[request]
 
     def environment(self) -> str:
         """What `collect_env` prints, or nothing once the workers are stopped."""

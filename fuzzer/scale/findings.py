@@ -48,7 +48,8 @@ def finding_of(measurer: Measurer, suspect: Suspect, corpus: Sequence[Entry]) ->
         default_config=not (motif.case.config or motif.case.extra_passes),
         origin=Origin.LOWERING if site.pass_name is None and site.stage in LATE_STAGES else None,
         growth=growth,
-        cause=known.growth_cause(identity),
+        cause=known.growth_fault(identity).id,
+        fault=known.growth_fault(identity),
     )
     return finding.sighted(runner.catalog, motif.case)
 

@@ -4,22 +4,22 @@ from collections.abc import Iterable
 
 from fuzzer.model.curves import Rate
 from fuzzer.model.entries import Entry
-from fuzzer.model.findings import Growth, Identity, cause_id
-from fuzzer.triage.known import entry_explaining
+from fuzzer.model.faults import Fault
+from fuzzer.model.findings import Growth, Identity
 
 # Exponents move by a few tenths between releases, and between the motifs that show one fault.
 CLEARLY_WORSE = 0.6
 
 
-def growth_cause(identity: Identity) -> str:
-    """Several of torch's passes share functions, so the function alone is the cause. A custom pass is its own."""
-    return cause_id(identity.signature or identity.pass_name or "", identity.kind)
+def growth_fault(identity: Identity) -> Fault:
+    """Several of torch's passes share functions, so the function alone is the site. A custom pass is its own."""
+    return Fault(identity.signature or identity.pass_name or "", identity.kind)
 
 
 def entry_for(identity: Identity, corpus: Iterable[Entry], torch: str) -> Entry | None:
-    """Growing an entry's motif again takes minutes, so its identity has to stand for what its case shows."""
-    entries = (entry for entry in corpus if entry.growth)
-    return entry_explaining(growth_cause(identity), entries, torch, lambda entry: growth_cause(entry.identity))
+    """Growth needs no digest of its site: its measured rate shows whether it has become worse."""
+    entries = (entry for entry in corpus if entry.growth and entry.explains(torch))
+    return next((entry for entry in entries if growth_fault(entry.identity) == growth_fault(identity)), None)
 
 
 def is_worse(now: Growth, then: Growth) -> bool:

@@ -78,13 +78,29 @@ def _event(change: Change, case: Case, line: Line | None, found: Difference | No
         after=after.text() if after else "",
         difference=found.detail if found else "",
         aspect=found.aspect if found else None,
-        raised=raised,
-        shared=change.rewrite.name if is_one_of_many else line.shared if line else "",
+        raised=raised.partition(" when called by")[0] if is_one_of_many else raised,
+        site=change.rewrite.name if is_one_of_many else _site(change, case, line, found, raised),
         lapse=_lapse(change, found) if is_one_of_many else None,
         pre_grad=change.pre_grad,
         mixes_dtypes=len({value.dtype for value in operands if isinstance(value, torch.Tensor)}) > 1,
         region=region_of(change, case),
     )
+
+
+def _site(change: Change, case: Case, line: Line | None, found: Difference | None, raised: str) -> str:
+    """Whoever owns the guard: the function that raised, a pattern, a base class, or a pass's rule for one operator."""
+    name, pattern = change.rewrite
+    function, is_custom = line.source.function if line else name, name in case.extra_passes
+    if raised:  # a missing key is a fact about the graph, which a base class can check
+        return line.shared if line and line.shared and raised.startswith("KeyError") else function
+    if change.entry:  # users' patterns all have the same few names
+        return f"{name}.{pattern}" if is_custom else pattern or name
+    if line and line.shared:
+        return line.shared
+    if is_custom:
+        return function
+    old = found.old if found and found.is_located and not change.pre_grad else None
+    return f"{name} on {change.before.calls[old].name}" if old and change.before else name
 
 
 def _lapse(change: Change, found: Difference | None) -> Lapse | None:

@@ -25,12 +25,16 @@ _RAISING = (Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT)
 
 @dataclass(frozen=True)
 class Difference:
-    """`old` is the node of the earlier graph whose place `new` took. Either is None if it is not known."""
+    """`old` is the node of the earlier graph whose place `new` took. Either is None if it is not known.
+
+    Unless it `is_located`, the two are only the first pair of the change, and were not seen to differ.
+    """
 
     aspect: Aspect
     detail: str
     old: Node | None = None
     new: Node | None = None
+    is_located: bool = False
 
 
 class Value(NamedTuple):
@@ -195,7 +199,7 @@ def _located(change: Change, verdict: Verdict, before: Values, after: Values) ->
     for aspect, among in suspects:
         for old, new in among:
             if _differ(aspect, (old, new), before, after, change.after):
-                return Difference(aspect, verdict.detail, old, new)
+                return Difference(aspect, verdict.detail, old, new, is_located=True)
     return Difference(shown, verdict.detail, *next(iter(pairs), (None, None)))
 
 

@@ -17,8 +17,8 @@ def by_cheapest_route(runner: Runner, failing: Failing) -> Failing:
     targets, outcome = runner.catalog.targets, failing.outcome
     early = outcome.lost or any(targets[r.name].pre_grad for r in outcome.fired if r.name in targets)
     for route in (r for r in Route if least_route(failing.case) <= r < failing.route and (r or early)):
-        if failing.failure.shows_like((found := failing.probe(runner, route=route)).failure):
-            return replace(failing, outcome=found, route=route)
+        if found := failing.elsewhere(runner, failing.case, route):
+            return found
     return failing
 
 
@@ -29,7 +29,7 @@ def attribute(runner: Runner, failing: Failing) -> Failing | None:
         return None
     if failure.origin is Origin.EAGER:
         return replace(failing, only=frozenset(), culprit=None)
-    suspect = failure.event.rewrite if failure.event else failure.inside
+    suspect = failure.suspect
     if suspect and is_due_to(runner, failing, {suspect.name}) is not False:
         found = replace(failing, culprit=suspect)
     elif (bisected := _bisected(runner, failing)) is not None:

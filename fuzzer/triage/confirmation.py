@@ -61,10 +61,10 @@ def by_original(runner: Runner, original: Failing, cause: Cause) -> Evidence | N
     confirm(runner, original, evidence, compiles=True)
     if not evidence.confirmed:
         return None
-    if not cause.needs:
+    if not cause.fault.traits:
         return evidence if evidence.failure.kind is original.failure.kind else None
     device = runner.catalog.confirming_device(original.case.device)
-    case = msgspec.structs.replace(traits.without(original.case, cause.needs[0]), device=device)
+    case = msgspec.structs.replace(traits.without(original.case, cause.fault.traits[0]), device=device)
     with contextlib.suppress(Stopped):
         control = original.probe(runner, case, Route.COMPILE, only=None, validates=False)
         if control.status is not Status.INCONCLUSIVE and not evidence.failure.shows_like(control.failure):

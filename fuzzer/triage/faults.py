@@ -1,13 +1,15 @@
-"""The two rules on which all of triage rests: what is the same fault, and what is due to a pass."""
+"""A failing case with its fault, and the rule for what is due to a pass."""
 
+import functools
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fuzzer.model.case import Case
 from fuzzer.model.events import Rewrite
+from fuzzer.model.faults import Fault, bare_fault, fault_of, is_graph_pass
+from fuzzer.model.findings import Effect
 from fuzzer.model.outcomes import Failure, Origin, Outcome
-from fuzzer.model.passes import KERNEL_PASSES
 from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
 from oracles import Kind, Status
@@ -15,38 +17,25 @@ from oracles import Kind, Status
 # The share of the usual time limit for a case that is already known to get stuck inside a pass.
 STUCK_PATIENCE = 0.15
 
-Fault = tuple[str, ...]
 
-
-def fault_of(failure: Failure | None) -> Fault | None:
-    """Two failures are the same fault if this is equal. It holds nothing that changes as a case shrinks.
-
-    With an event, that is the function that went wrong and how, whatever the program's outputs make of it.
-    """
-    if failure is None:
-        return None
-    if (event := failure.event) and event.lapse:
-        return event.rewrite.name, event.lapse.name
-    if event:
-        return *event.rewrite, event.function, event.aspect or "", event.raised
-    raised = failure.raised_in
-    return (
-        failure.kind,
-        failure.signature,
-        *(failure.inside or ()),
-        *((raised.function, raised.raised) if raised else ()),
-    )
+def apparent_fault(failure: Failure) -> Fault:
+    """The site and the mistake as the worker saw them, before any pass is switched off."""
+    return bare_fault(failure, failure.suspect)
 
 
 @dataclass(frozen=True)
 class Failing:
-    """A case, and the route and switches with which it fails. Once attributed, `culprit` is the pass at fault."""
+    """A case, and the route and switches with which it fails. Once attributed, `culprit` is the pass at fault.
+
+    In a run with a base, `change` says whether that torch has the failure too.
+    """
 
     case: Case
     outcome: Outcome
     route: Route
     only: frozenset[Rewrite] | None = None
     culprit: Rewrite | None = None
+    change: Effect | None = None
 
     @property
     def failure(self) -> Failure:
@@ -54,9 +43,17 @@ class Failing:
         return self.outcome.failure
 
     @property
+    def is_attributed(self) -> bool:
+        return self.culprit is not None or self.only is not None
+
+    @property
     def graph_pass(self) -> Rewrite | None:
-        """The culprit, if it rewrites graphs. Any fault of generated code may need a fusion of kernels to show."""
-        return None if self.culprit is None or self.culprit.name in KERNEL_PASSES else self.culprit
+        return self.culprit if is_graph_pass(self.culprit) else None
+
+    @functools.cached_property
+    def fault(self) -> Fault:
+        """With all its facts. It takes `culprit` for the pass at fault."""
+        return fault_of(self.case, self.outcome, self.culprit)
 
     def probe(self, runner: Runner, case: Case | None = None, route: Route | None = None, **options: Any) -> Outcome:
         """The same experiment, but for what is given."""
@@ -64,18 +61,34 @@ class Failing:
         usual: dict[str, Any] = {"only": self.only, "patience": STUCK_PATIENCE if stuck else 1.0}
         return runner.probe(case, max(self.route if route is None else route, least_route(case)), **usual | options)
 
+    def is_repeated_by(self, outcome: Outcome) -> bool:
+        """Whether another case, or the same case by another route, has this fault."""
+        failure, other = self.failure, outcome.failure
+        if other is None or (self.culprit and not outcome.lost and self.culprit.name not in outcome.fired_names):
+            return False
+        return other.suspect == failure.suspect and apparent_fault(other) == apparent_fault(failure)
+
     def retried(self, runner: Runner, case: Case) -> "Failing | None":
         """`case`, if it has the same fault."""
         valid_only = self.failure.kind is not Kind.ACCEPTS_INVALID and self.culprit is not None
         outcome = self.probe(runner, case, valid_only=valid_only, validates=self.failure.event is not None)
-        ran = self.culprit is None or outcome.lost or self.culprit.name in {r.name for r in outcome.fired}
-        same = ran and fault_of(outcome.failure) == fault_of(self.failure)
-        return Failing(case, outcome, self.route, self.only, self.culprit) if same else None
+        return replace(self, case=case, outcome=outcome) if self.is_repeated_by(outcome) else None
+
+    def elsewhere(self, runner: Runner, case: Case, route: Route) -> "Failing | None":
+        """This failure by another route, or with other sizes or another device, where other passes may run.
+
+        A rewrite that goes wrong there counts only if it fired here too.
+        """
+        other = (outcome := self.probe(runner, case, route)).failure
+        if other is None or not self.failure.shows_like(other):
+            return None
+        is_foreign = other.suspect and not self.outcome.lost and other.suspect not in self.outcome.fired
+        return None if is_foreign else replace(self, case=case, outcome=outcome, route=route)
 
 
 def is_due_to(runner: Runner, failing: Failing, passes: Set[str], control: Outcome | None = None) -> bool | None:
     """Whether these passes are needed for a failure. None if the `control`, which is run if need be, does not tell."""
-    failure, fired = failing.failure, {rewrite.name for rewrite in failing.outcome.fired}
+    failure, fired = failing.failure, failing.outcome.fired_names
     if failure.inside and failure.inside.name in passes:
         return True
     if failure.origin is Origin.EAGER or (fired.isdisjoint(passes) and not failing.outcome.lost):

@@ -1,4 +1,4 @@
-"""Shrinks an attributed failure while staying on its fault, and reads the finding's identity off the result."""
+"""Shrinks an attributed failure while staying on its fault, and reads the finding's id off the result."""
 
 import contextlib
 import functools
@@ -11,6 +11,7 @@ from fuzzer.model import edits, operators, traits
 from fuzzer.model.case import Case, storage_sizes
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Rewrite
+from fuzzer.model.faults import touched
 from fuzzer.model.findings import Identity
 from fuzzer.model.resizing import capped
 from fuzzer.model.routes import Route
@@ -21,11 +22,6 @@ from fuzzer.triage.minimize import reducer, structure
 from fuzzer.triage.minimize.problem import OutOfTime, Problem
 
 HUGE_ELEMENTS = 1 << 22
-# What any rewrite of a spelled-out operator touches, whichever fault it has.
-_PLUMBING = frozenset({
-    "aten.view", "aten.reshape", "aten.permute", "aten.t", "aten.expand", "aten._unsafe_view", "aten.clone",
-    "aten.unsqueeze", "aten.squeeze", "prims.convert_element_type", "getitem",
-})  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -51,8 +47,8 @@ def lightened(runner: Runner, failing: Failing) -> Failing:
         again = failing.retried(runner, drawn) if drawn != failing.case else None
         return again if again and failing.failure.shows_like(again.failure) else failing
     for case in (capped(drawn, {}, 64), capped(drawn, {}, 16384), drawn):
-        if case != failing.case and failing.failure.shows_like((outcome := failing.probe(runner, case)).failure):
-            return replace(failing, case=case, outcome=outcome)
+        if case != failing.case and (smaller := failing.elsewhere(runner, case, failing.route)):
+            return smaller
     return failing
 
 
@@ -122,13 +118,8 @@ def identify(failing: Failing) -> Identity:
     if culprit is None or failing.graph_pass is None:
         return Identity(failure.kind, culprit and culprit.name, "", failure.signature, found, telling_operators(case))
     return Identity(
-        failure.kind, culprit.name, culprit.pattern, "", found, () if found else touched(failing, culprit.name)
+        failure.kind, culprit.name, culprit.pattern, "", found, () if found else touched(failing.outcome, culprit.name)
     )
-
-
-def touched(failing: Failing, name: str) -> tuple[str, ...]:
-    """The operators that a custom pass replaced. They stand in for the pattern name that torch's passes have."""
-    return tuple(sorted(failing.outcome.touched.get(name, frozenset()) - _PLUMBING))
 
 
 def telling_operators(case: Case) -> tuple[str, ...]:

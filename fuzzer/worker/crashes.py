@@ -56,8 +56,10 @@ def origin(error: BaseException | None, generates_code: bool) -> Origin:
 
 def raised_in_torch(error: BaseException) -> Event | None:
     """The innermost line of torch's own, as the event of no pass."""
-    line, what = code_lines.raised_at(root_cause(error), in_pass=False) or (None, "")
-    return line and Event(Rewrite(""), line.source, line.excerpt, aspect=Aspect.RAISES, raised=what)
+    if (raised := code_lines.raised_at(root_cause(error), in_pass=False)) is None:
+        return None
+    line, what = raised
+    return Event(Rewrite(""), line.source, line.excerpt, aspect=Aspect.RAISES, raised=what, site=line.source.function)
 
 
 def traceback_text(error: BaseException) -> str:

@@ -14,7 +14,7 @@ from fuzzer.model.measurements import Measure
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog
 from fuzzer.torch_internals import catalog, custom, operator_table, pass_code, program
-from fuzzer.worker import crashes, digests, instances, isolation, judge, machine, scripts
+from fuzzer.worker import crashes, digests, instances, isolation, judge, machine, scripts, site_digests
 from fuzzer.worker.capture.script import capture_script
 from oracles import Status
 from oracles.differential import describe
@@ -58,6 +58,12 @@ def _probe(request: requests.Probe) -> Outcome:
 def _describe(request: requests.Describe) -> Values:
     custom.load_all(request.custom)
     return program.describe_values(request.case, request.or_as_traced, request.thorough, request.captures)
+
+
+@perform.register
+def _digest_site(request: requests.DigestSite) -> str:
+    custom.load_all(request.custom)
+    return site_digests.digest_of(request)
 
 
 def _require_inputs(case: Case) -> None:

@@ -107,19 +107,6 @@ def forgets_order(graph):
             _replace(graph, node, torch.clone, cut.args[0])
 
 
-def transposes_product(graph):
-    def add(target, *operands):
-        new = graph.call_function(target, operands)
-        new.meta["val"] = target(*(operand.meta["val"] for operand in operands))
-        return new
-
-    for node in _calls(graph, aten.mm.default):
-        with graph.inserting_before(node):
-            product = add(aten.mm.default, *(add(aten.t.default, operand) for operand in node.args[::-1]))
-            node.replace_all_uses_with(add(aten.t.default, product))
-        graph.erase_node(node)
-
-
 def narrows_wider_copy(graph):
     """For pre_grad. The size that it writes into the graph is symbolic if shapes are."""
     for node in _calls(graph, torch.sin):
@@ -137,12 +124,6 @@ def nudges_before_viewing(graph):
             copy.target, copy.args = torch.tanh, (graph.call_function(torch.mul, (copy.args[0], 1.001)),)
         node.replace_all_uses_with(view)
         graph.erase_node(node)
-
-
-def doubles_for_sin(graph):
-    """For pre_grad. At 0 only the gradient is wrong."""
-    for node in _calls(graph, torch.sin):
-        _replace(graph, node, torch.mul, *node.args, 2)
 
 
 def never_in_place(graph):

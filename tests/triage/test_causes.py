@@ -2,24 +2,24 @@
 
 import dataclasses
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.model import entries, files
-from fuzzer.model.case import Data, Fill, Ref
+from fuzzer.model.case import Data, Ref
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Aspect, Event, Rewrite, Source
+from fuzzer.model.faults import Fault
 from fuzzer.model.joins import JOIN_EDITS
 from fuzzer.model.outcomes import Failure, Outcome
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.routes import Route, least_route
 from fuzzer.model.traits import conditions_of, without
-from fuzzer.triage import causes
 from fuzzer.triage.causes import cause_of
 from fuzzer.triage.faults import Failing
+from fuzzer.triage.known import KnownFaults
 from fuzzer.triage.reduction import Effort
 from oracles import Kind, Status
 from tests.cases import call, case_of, relu_of_addmm, tensor
@@ -51,9 +51,10 @@ def investigate(runner, tmp_path):
 
 @pytest.fixture
 def filed(tmp_path):
-    def entry(finding, **fields):
+    def entry(finding):
         case = files.load(tmp_path / finding.dir / "case.json")
-        return entries.Entry(id=finding.id, title="", identity=finding.identity, records=(), case=case, **fields)
+        entry = entries.Entry(id=finding.id, title="", identity=finding.identity, records=(), case=case)
+        return entry.seen_as(finding.fault, finding.digest)
 
     return entry
 
@@ -71,17 +72,16 @@ def scaled_sum(*operands):
     return case_of(inputs, [call("p", "torch.sin", "a"), call("y", "torch.add", *operands, alpha=3)])
 
 
-def test_a_shared_helper_is_one_cause_whichever_pass_or_keyword_shows_it(investigate):
+def test_a_shared_helper_is_one_cause_whichever_pass_shows_it(investigate):
     found = [
-        investigate("rebuilds_addmm", relu_of_addmm(alpha=3)),
-        investigate("rebuilds_addmm", relu_of_addmm("float64", beta=2)),
+        investigate("rebuilds_addmm", relu_of_addmm("float64", alpha=3)),
         investigate("rebuilds_baddbmm", baddbmm(alpha=-1)),
     ]
-    assert (len({finding.id for finding in found}), len({finding.cause for finding in found})) == (3, 1)
+    assert (len({finding.id for finding in found}), len({finding.cause for finding in found})) == (2, 1)
     assert {(f.source.file, f.source.function, f.source.line) for f in found} == {
         (str(PASSES), "_without_keywords", line_of("shared"))
     }
-    assert "`alpha` or a `beta`" in found[0].forgot
+    assert found[0].fault == Fault("_without_keywords", "values", ("alpha",))
 
 
 @pytest.mark.parametrize(
@@ -110,34 +110,22 @@ def test_what_a_base_class_forgot_is_one_cause_for_all_its_subclasses(investigat
     assert (sin.cause, sin.source.function, cos.source.function) == (cos.cause, "BatchSin.fuse", "BatchCos.fuse")
 
 
-def test_a_cause_stays_known_when_its_lines_are_moved_and_reworded(investigate, filed):
-    cases = {"two_crashes": unary("torch.sin"), "loses_alpha": scaled_sum("p", "b")}
-    reworded = "# a new release\n\n" + PASSES.read_text().replace("node", "each")
-    reworded = reworded.replace("find_eachs", "find_nodes").replace("erase_each", "erase_node")
-    for name, case in cases.items():
-        before = investigate(name, case)
-        after = investigate(name, case, reworded, [filed(before)])
-        assert (after.cause, after.status, after.source.line) == (before.cause, "known", before.source.line + 2)
-
-
-def test_a_cause_is_known_through_a_sibling_pass_and_from_an_entry_that_does_not_name_it(investigate, filed, runner):
-    entry = filed(investigate("rebuilds_addmm", relu_of_addmm(alpha=3)))
-    both = tuple(CustomPass.from_file(PASSES, n, Stage.POST_GRAD_PRE) for n in ("rebuilds_addmm", "rebuilds_baddbmm"))
-    own = dataclasses.replace(runner, custom=both, catalog=runner.catalog.with_extra(both))
-    known = Investigator(own, Path(), Policy(confirms=False), [entry]).known
-    assert known.entry_of(investigate("rebuilds_baddbmm", baddbmm(beta=2)).cause, "rebuilds_baddbmm") == entry
+def test_a_cause_stays_known_when_its_lines_are_moved(investigate, filed):
+    moved = "# a new release\n\n" + PASSES.read_text()
+    before = investigate("two_crashes", unary("torch.sin"))
+    after = investigate("two_crashes", unary("torch.sin"), moved, [filed(before)])
+    assert (after.cause, after.status, after.source.line) == (before.cause, "known", before.source.line + 2)
 
 
 def test_another_mistake_in_a_function_with_a_known_one_is_new(investigate, filed):
-    known = investigate("two_operators", unary("torch.sin"))
-    corpus = [filed(known, cause=known.cause)]
+    corpus = [filed(investigate("two_operators", unary("torch.sin")))]
     assert investigate("two_operators", unary("torch.sin"), corpus=corpus).status == "known"
     assert investigate("two_operators", unary("torch.tanh"), corpus=corpus).status == "new"
 
 
 def test_half_a_fix_is_new_and_can_be_filed_beside_the_cured_entry(investigate, filed):
     whole = investigate("loses_alpha", scaled_sum("b", "b"))
-    corpus = [filed(whole, cause=whole.cause)]
+    corpus = [filed(whole)]
     half = PASSES.read_text().replace(
         "node.kwargs:\n            _rep", 'node.kwargs and node.args[0].op != "placeholder":\n            _rep'
     )
@@ -182,14 +170,6 @@ def test_a_cause_is_the_same_when_another_fusion_builds_the_graph_that_shows_it(
     assert "out of order" in found[1].forgot
 
 
-def test_a_view_that_autograd_cannot_take_again_has_the_cause_of_the_wrong_strides(investigate):
-    inputs, product = [tensor("a", 3, 3, requires_grad=True), tensor("b", 3, 3)], call("y", "torch.mm", "a", "b")
-    viewed = replace(case_of(inputs, [product, call("z", "Tensor.view", "y", -1)], ["z", "y"]), training=True)
-    plain = replace(viewed, nodes=(product,), outputs=(Ref("y"),))
-    crash, strides = (investigate("transposes_product", case, stage=Stage.JOINT) for case in (viewed, plain))
-    assert (crash.kind, strides.kind, crash.cause) == ("crash", "stride", strides.cause)
-
-
 def test_a_symbolic_size_that_a_pass_writes_into_the_graph_is_not_taken_for_its_mistake(investigate):
     static = case_of([tensor("x", 3, 4)], [call("y", "torch.sin", "x"), call("z", "Tensor.view", "y", -1)])
     cases = (static, replace(static, dynamic=True))
@@ -204,17 +184,7 @@ def test_an_update_of_another_tensor_does_not_make_an_alias_the_cause(investigat
     updating = replace(plain, nodes=(*nodes, call("u", "Tensor.mul_", "other", 2)))
     found = [investigate("nudges_before_viewing", case, stage=Stage.PRE_GRAD) for case in (plain, updating)]
     assert found[0].cause == found[1].cause
-    assert "other values" in found[1].forgot
-
-
-def test_strides_that_a_conversion_loses_are_one_cause_whichever_operator_follows(runner):
-    def cause(op, dtype):
-        inputs = [tensor("a", 2, 2, dtype=dtype, strides=(0, 1)), tensor("b", 2, 2, dtype=dtype, strides=(1, 2))]
-        outcome = Outcome(Status.FAILED, Failure(Kind.STRIDE, ""))
-        return cause_of(runner, Failing(case_of(inputs, [call("y", op, "a", "b")]), outcome, Route.COMPILE)).id
-
-    assert cause("torch.mul", "bfloat16") == cause("torch.add", "float16")
-    assert cause("torch.mul", "float32") != cause("torch.add", "float32")
+    assert "wrong values" in found[1].forgot
 
 
 def test_a_computed_nan_has_the_cause_of_a_given_one(investigate):
@@ -225,71 +195,42 @@ def test_a_computed_nan_has_the_cause_of_a_given_one(investigate):
     assert second.forgot.endswith("non-finite data.")
 
 
-def test_a_minimum_has_the_cause_of_its_maximum():
-    def cause(op):
+def test_each_operator_that_is_called_min_has_its_own_fault():
+    def cause(*operands):
         failed = Outcome(Status.FAILED, Failure(Kind.GRADIENT, ""))
-        runner = SimpleNamespace(probe=lambda *_, **__: failed, catalog=SimpleNamespace(targets={}))
-        return cause_of(runner, Failing(case_of([tensor("x", 3)], [call("y", op, "x")]), failed, Route.COMPILE)).id
+        case = case_of([tensor("x", 3), tensor("y", 3)], [call("z", "torch.min", *operands)])
+        return cause_of(None, Failing(case, failed, Route.COMPILE, frozenset())).fault.operators
 
-    assert cause("torch.amin") == cause("torch.amax") != cause("torch.sum")
+    assert [cause("x"), cause("x", 0), cause("x", "y")] == [("min",), ("min.dim",), ("minimum",)]
 
 
 def test_patterns_with_one_guard_share_the_cause_of_a_storage_offset():
     def cause(pattern, offset):
         culprit = Rewrite("attend", pattern)
-        event = Event(culprit, Source("passes.py", f"replace_{pattern}", 1), shared="attend", aspect=Aspect.VALUES)
+        event = Event(culprit, Source("passes.py", f"replace_{pattern}", 1), site="attend", aspect=Aspect.VALUES)
         failed = Outcome(Status.FAILED, Failure(Kind.VALUES, "", event=event), (culprit,))
-        x = tensor("x", 3, dtype="float16")
-        case = case_of([replace(x, layout=replace(x.layout, offset=offset))], [call("y", "torch.sin", "x")])
-        runner = SimpleNamespace(probe=lambda *_, **__: failed, catalog=SimpleNamespace(targets={}))
-        return cause_of(runner, Failing(case, failed, Route.COMPILE, culprit=culprit))
+        case = case_of([tensor("x", 3, dtype="float16", offset=offset)], [call("y", "torch.sin", "x")])
+        return cause_of(None, Failing(case, failed, Route.COMPILE, culprit=culprit))
 
     assert cause("first", 1).id == cause("second", 1).id
     assert cause("first", 1).forgot.endswith("it does not allow for a storage offset.")
     assert cause("first", 0).id != cause("second", 0).id
-    assert "no unusual trait" not in cause("first", 0).forgot  # it is in half precision
-
-
-def test_an_input_that_generated_code_overwrites_has_the_cause_of_the_alias_that_lets_it():
-    nodes = [call("copy", "torch.clone", "x"), call("y", "torch.mul", "copy", "w")]
-    case = case_of([tensor("x", 3), tensor("w", 3, requires_grad=True)], nodes, training=True)
-    culprit = Rewrite("fuse")
-
-    def probe(case, route, without=(), **_):
-        kind = Kind.ALIAS if Ref("copy") in case.outputs else Kind.MUTATION
-        return Outcome(Status.PASSED) if without else Outcome(Status.FAILED, Failure(kind, ""), (culprit,))
-
-    def cause(case):
-        runner = SimpleNamespace(probe=probe, catalog=SimpleNamespace(targets={}))
-        return cause_of(runner, Failing(case, probe(case, Route.COMPILE), Route.COMPILE, culprit=culprit)).id
-
-    assert cause(case) == cause(replace(case, outputs=(Ref("copy"),)))
 
 
 @pytest.mark.parametrize("has_entry", [True, False])
-def test_a_run_that_stops_before_it_has_the_cause_calls_no_known_fault_new(investigate, filed, monkeypatch, has_entry):
-    known = investigate("rebuilds_addmm", relu_of_addmm(alpha=3))
+def test_a_run_that_stops_before_the_look_up_calls_no_known_fault_new(investigate, filed, monkeypatch, has_entry):
+    corpus = [filed(investigate("rebuilds_addmm", relu_of_addmm(alpha=3)))] if has_entry else []
+    policy = Policy(confirms=False, merges=True)
 
     def stop(*_):
         raise Stopped
 
-    monkeypatch.setattr(causes, "_loses_both_scales", stop)
-    corpus, policy = [filed(known, cause=known.cause)] * has_entry, Policy(confirms=False, merges=True)
+    monkeypatch.setattr(KnownFaults, "explain", stop)
     if has_entry:
         with pytest.raises(Stopped):
-            investigate("rebuilds_addmm", relu_of_addmm(beta=2), corpus=corpus, policy=policy)
+            investigate("rebuilds_addmm", relu_of_addmm(alpha=2), corpus=corpus, policy=policy)
     else:
-        assert investigate("rebuilds_addmm", relu_of_addmm(beta=2), policy=policy).fails_run
-
-
-def test_wrong_gradients_of_data_that_hides_the_wrong_values_have_the_cause_of_the_values(investigate):
-    def sine(**fields):
-        inputs = [tensor("x", 3, requires_grad=True, **fields)]
-        return case_of(inputs, [call("y", "torch.sin", "x")], training=True)
-
-    cases = (sine(), sine(data=Data(Fill.CONSTANT, 0.0)))
-    values, gradients = (investigate("doubles_for_sin", case, stage=Stage.PRE_GRAD) for case in cases)
-    assert (values.kind, gradients.kind, gradients.cause) == ("values", "gradient", values.cause)
+        assert investigate("rebuilds_addmm", relu_of_addmm(alpha=2), policy=policy).fails_run
 
 
 def test_a_lost_update_is_one_cause_whatever_the_strides_of_the_copy(investigate):

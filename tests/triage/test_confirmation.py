@@ -9,6 +9,7 @@ from fuzzer.campaign.judging import judge_given
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Rewrite
 from fuzzer.model.evidence import WITHOUT_PASS, Evidence
+from fuzzer.model.faults import Fault
 from fuzzer.model.outcomes import Failure, Origin, Outcome
 from fuzzer.model.routes import Route
 from fuzzer.triage.causes import Cause
@@ -89,7 +90,7 @@ def test_another_fault_in_a_case_that_was_not_shrunk_confirms_nothing(needs, com
     usual = runner.probe
     runner.probe = lambda other, *args, **options: usual(other, *args, **options) if other == case else without_alpha
     original = Failing(case, CRASH, Route.TRACE, culprit=CULPRIT)
-    assert bool(by_original(runner, original, Cause("id", None, "", needs))) == answer
+    assert bool(by_original(runner, original, Cause("id", Fault("fuse", "invalid", needs)))) == answer
 
 
 def test_a_given_case_that_hangs_is_examined_at_the_passes_level():

@@ -6,13 +6,15 @@ from msgspec.structs import replace
 from fuzzer.model.events import Aspect, Event, Rewrite, Source
 from fuzzer.model.outcomes import Failure, Origin, Outcome
 from fuzzer.model.routes import Route
-from fuzzer.triage.faults import Failing, fault_of, is_due_to, lies_elsewhere
+from fuzzer.triage.attribution import by_cheapest_route
+from fuzzer.triage.faults import Failing, apparent_fault, is_due_to, lies_elsewhere
 from oracles import Kind, Status
 from tests.cases import relu_of_addmm
 
 
 def seen_by(name, function="rewrite", line=1, kind=Kind.STRIDE):
-    return Failure(kind, "wrong", event=Event(Rewrite(name), Source("p.py", function, line), aspect=Aspect.ALIAS))
+    event = Event(Rewrite(name), Source("p.py", function, line), aspect=Aspect.ALIAS, site=function)
+    return Failure(kind, "wrong", event=event)
 
 
 STRIDE = Failure(Kind.STRIDE, "other strides")
@@ -52,7 +54,16 @@ def test_a_custom_pass_may_trust_a_graph_that_tracing_let_through():
     assert asked(lies_elsewhere, Failure(Kind.ACCEPTS_INVALID, "it runs"), "fuse", Outcome(Status.INVALID))
 
 
-def test_a_fault_is_its_function_whatever_the_line_or_the_symptom():
-    assert fault_of(seen_by("fuse")) == fault_of(seen_by("fuse", line=9, kind=Kind.VALUES))
-    assert fault_of(seen_by("fuse")) != fault_of(seen_by("fuse", function="other"))
-    assert fault_of(seen_by("fuse")) != fault_of(STRIDE)
+def test_a_fault_is_its_site_whatever_the_line_or_the_symptom():
+    assert apparent_fault(seen_by("fuse")) == apparent_fault(seen_by("fuse", line=9, kind=Kind.VALUES))
+    assert apparent_fault(seen_by("fuse")) != apparent_fault(seen_by("fuse", function="other"))
+    assert apparent_fault(seen_by("fuse")) != apparent_fault(STRIDE)
+
+
+@pytest.mark.parametrize(("blamed", "route"), [("fuse", Route.TRACE), ("takes_over", Route.COMPILE)])
+def test_a_cheaper_route_is_not_taken_if_a_pass_that_had_not_fired_goes_wrong_there(blamed, route):
+    """Where a pattern that needs lowering is skipped, another may take its nodes and have a fault of its own."""
+    cheaper = Outcome(Status.FAILED, seen_by(blamed), (Rewrite(blamed),))
+    runner = SimpleNamespace(probe=lambda *_, **__: cheaper, catalog=SimpleNamespace(targets={}))
+    compiled = Failing(relu_of_addmm(), Outcome(Status.FAILED, STRIDE, (Rewrite("fuse"),)), Route.COMPILE)
+    assert by_cheapest_route(runner, compiled).route is route

@@ -15,7 +15,6 @@ from fuzzer.model.routes import Route
 from fuzzer.triage import reduction
 from fuzzer.triage.attribution import attribute
 from fuzzer.triage.faults import Failing
-from fuzzer.triage.recognition import recognise
 from fuzzer.triage.reduction import Effort, identify
 from oracles import Kind, Status
 from tests.cases import call, case_of, relu_of_addmm, tensor, with_planted
@@ -71,21 +70,6 @@ def test_one_fault_has_one_id_and_two_faults_in_a_pass_have_two(investigator):
     assert investigated(relu_of_addmm("bfloat16", beta=2)) == half != alpha
     assert investigator.findings[alpha].identity.traits == ("alpha",)
     assert investigator.findings[alpha].nodes == 1
-
-
-def test_a_known_fault_does_not_hide_another_in_the_same_case(investigator):
-    investigator.investigate(failing(investigator.runner, relu_of_addmm(alpha=3), "two_faults"), Effort())
-    again, _ = recognise(
-        investigator.runner, failing(investigator.runner, relu_of_addmm(alpha=2), "two_faults"), investigator.symptoms
-    )
-    assert again.identity.traits == ("alpha",)
-    _, rest = recognise(
-        investigator.runner,
-        failing(investigator.runner, relu_of_addmm("float16", alpha=2), "two_faults"),
-        investigator.symptoms,
-    )
-    assert rest.case.nodes[0].kwargs == {}
-    assert recognise(investigator.runner, rest, investigator.symptoms)[0] is None
 
 
 def test_huge_captured_data_is_given_up_before_anything_else_is_tried(investigator, monkeypatch):
