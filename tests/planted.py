@@ -46,9 +46,14 @@ def two_faults(graph):
             _replace(graph, node, aten.abs.default, node.args[0])
 
 
-def relu_as_abs(graph):
+def relu_as_abs(graph, fewest=0):
     for node in _calls(graph, aten.relu.default):
-        _replace(graph, node, aten.abs.default, node.args[0])
+        if node.meta["val"].numel() >= fewest:
+            _replace(graph, node, aten.abs.default, node.args[0])
+
+
+def relu_as_abs_if_wide(graph):
+    relu_as_abs(graph, 30)
 
 
 def two_sites(graph):

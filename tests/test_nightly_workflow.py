@@ -74,12 +74,7 @@ def test_a_night_is_red_only_for_what_is_new(step, tmp_path):
         step("Report", status, **variables)
         return (tmp_path / "summary.md").read_text()
 
-    # It stands for an interpreter whose torch passes every script.
-    (before := tmp_path / "before").write_text("#!/bin/sh\necho 1.2.3\n")
-    before.chmod(0o755)
-    assert re.search(
-        r"on torch 1.2.3.*planted gives wrong values . does not have it", report(1, BEFORE="./before"), re.S
-    )
+    assert "planted gives wrong values" in report(1)
     assert "2 runs" in report(0, ACCEPT="true")
     step("Keep as the baseline")
     assert "nothing new" in report(0)
@@ -87,6 +82,17 @@ def test_a_night_is_red_only_for_what_is_new(step, tmp_path):
     baseline["passes"]["vanished"] = {"enabled": 9, "rewrote": 9}
     (tmp_path / "baseline/summary.json").write_text(json.dumps(baseline))
     assert "1 pass no longer reached" in report(1)
+
+
+def test_a_campaign_has_the_last_green_torch_as_its_base_unless_it_tests_a_custom_pass(step, tmp_path):
+    (tmp_path / "bin/fusefuzz").write_text('#!/bin/sh\necho "$@" > arguments\n')
+    (tmp_path / "bin/python").write_text("#!/bin/sh\necho 2.0.0\n")
+    (tmp_path / "bin/python").chmod(0o755)
+    step("Install the base", GITHUB_ENV="variables")
+    assert (tmp_path / "variables").read_text() == f"BEFORE={tmp_path}/bin/python\n"
+    for options, has_base in (("--time 1m", True), ("--custom-pass mine.py:mine", False)):
+        step("Campaign", PART="1", RUN_OPTIONS=options, BEFORE="earlier")
+        assert ("--base earlier" in (tmp_path / "arguments").read_text()) is has_base
 
 
 def test_the_upload_of_a_night_leaves_out_what_is_private():

@@ -67,6 +67,33 @@ jobs:
           key: guidance-${{ matrix.torch }}-${{ matrix.part }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: guidance-${{ matrix.torch }}-${{ matrix.part }}-
 
+      - uses: actions/cache/restore@v5
+        if: matrix.part != 'corpus' && matrix.part != 'scale'
+        with:
+          path: baseline
+          key: baseline-${{ matrix.torch }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: baseline-${{ matrix.torch }}-
+
+      # The last green night's torch is tonight's base. With no such night yet, nothing can be a regression.
+      - name: Install the base
+        if: matrix.part != 'corpus' && matrix.part != 'scale'
+        continue-on-error: true # an old nightly may be gone from the index
+        env:
+          INDEX: ${{ matrix.torch == 'nightly' && vars.TORCH_NIGHTLY_INDEX || '' }}
+        run: |
+          base=$(command -v python)
+          tonight=$(python -c 'import torch; print(torch.__version__)')
+          version=$tonight
+          if [ -f baseline/summary.json ]; then version=$(jq -r '.torch | split(", ")[0]' baseline/summary.json); fi
+          if [ "$version" != "$tonight" ]; then
+            if [ -z "$INDEX" ]; then version=${version%+*}; fi
+            python -m venv --clear "$RUNNER_TEMP/before"
+            "$RUNNER_TEMP/before/bin/pip" install --no-cache-dir "torch==$version" ${INDEX:+--index-url "$INDEX"}
+            "$RUNNER_TEMP/before/bin/pip" install numpy setuptools
+            base=$RUNNER_TEMP/before/bin/python
+          fi
+          echo "BEFORE=$base" >> "$GITHUB_ENV"
+
       - name: Campaign
         if: matrix.part != 'corpus' && matrix.part != 'scale'
         run: |
@@ -74,6 +101,8 @@ jobs:
           if [ "$PART" = gpu ]; then options+=(--device cuda); else options+=(--shard "$PART/$SHARDS"); fi
           if [ -d "$CORPUS" ]; then options+=(--corpus "$CORPUS"); fi
           if [ -f guidance.json ]; then options+=(--guidance guidance.json); fi
+          # A pass of your own would run on the base too, and none of its faults would ever be a regression.
+          if [ -n "$BEFORE" ] && [[ $RUN_OPTIONS != *--custom-pass* ]]; then options+=(--base "$BEFORE"); fi
           fusefuzz run "${options[@]}" --seed "$SEED" --exit-zero --out "runs/$PART"
           if [ -f "runs/$PART/guidance.json" ]; then cp "runs/$PART/guidance.json" guidance.json; fi
 
@@ -132,25 +161,12 @@ jobs:
           key: baseline-${{ matrix.torch }}-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: baseline-${{ matrix.torch }}-
 
-      - name: Install the baseline's torch
-        if: hashFiles('baseline/summary.json') != ''
-        continue-on-error: true # an old nightly may be gone from the index
-        env:
-          INDEX: ${{ matrix.torch == 'nightly' && vars.TORCH_NIGHTLY_INDEX || '' }}
-        run: |
-          version=$(jq -r '.torch | split(", ")[0]' baseline/summary.json)
-          if [ -z "$INDEX" ]; then version=${version%+*}; fi
-          python -m venv "$RUNNER_TEMP/before"
-          "$RUNNER_TEMP/before/bin/pip" install --no-cache-dir "torch==$version" ${INDEX:+--index-url "$INDEX"}
-          echo "BEFORE=$RUNNER_TEMP/before/bin/python" >> "$GITHUB_ENV"
-
       - name: Report
         env:
           ACCEPT: ${{ inputs.accept }}
         run: |
           options=(--out report)
           if [ -d baseline ]; then options+=(--baseline baseline); fi
-          if [ -n "$BEFORE" ]; then options+=(--python "$BEFORE"); fi
           if [ "$ACCEPT" = true ]; then options+=(--exit-zero); fi
           status=0
           fusefuzz report runs "${options[@]}" || status=$?

@@ -12,10 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from fuzzer.campaign import guidance
+from fuzzer.campaign.base import Base
 from fuzzer.campaign.compile_sample import CompileSample, Waiting
 from fuzzer.campaign.intake import Intake
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.resuming import claim_use_of_base
 from fuzzer.campaign.schedule import Schedule, Work
 from fuzzer.campaign.store import Store, failure_key
 from fuzzer.model import entries, storage
@@ -54,7 +56,10 @@ class Campaign:
         store: Store,
         started: float,
         on_finding: Callable[[Finding], None],
+        base: Base | None = None,
     ) -> None:
+        claim_use_of_base(store, base.runner if base else None)
+        self._earlier = base
         self._runner, self._plan, self._search, self._root, self._store = runner, plan, plan.search, root, store
         selection = plan.search.selection
         corpus = self._corpus = entries.load_all(plan.corpus)
@@ -132,7 +137,7 @@ class Campaign:
         return summary
 
     def _new_investigator(self, policy: Policy, on_finding: Callable[[Finding], None], started: float) -> Investigator:
-        return Investigator(self._runner, self._root, policy, self._corpus, on_finding, started)
+        return Investigator(self._runner, self._root, policy, self._corpus, on_finding, started, self._earlier)
 
     @property
     def _is_exclusive(self) -> bool:
@@ -263,7 +268,7 @@ class Campaign:
         search, number = self._search, self._search.number(self._position)
         devices, custom = search.selection.devices, search.selection.custom
         for finding in sampling.sample(self._runner, self._root, search.seed, number, devices, custom, self._corpus):
-            self._intake.adopt(finding)
+            self._intake.adopt(self._earlier.of_growth(finding) if self._earlier else finding)
 
     def _screen(self, position: int, parent: guidance.Genome | None, has_lead: bool) -> None:
         search, number = self._search, self._search.number(position)

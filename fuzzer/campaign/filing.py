@@ -10,7 +10,7 @@ from fuzzer.model import private, storage
 from fuzzer.model.case import Case
 from fuzzer.model.errors import Stopped, WorkerLost
 from fuzzer.model.evidence import Evidence
-from fuzzer.model.findings import Finding, Identity, Novelty
+from fuzzer.model.findings import Effect, Finding, Identity, Novelty
 from fuzzer.model.outcomes import DIED, Failure
 from fuzzer.model.requests import RunRepro
 from fuzzer.report import folder, regression_test
@@ -26,11 +26,14 @@ from oracles import Kind
 class Control(Protocol):
     """Another torch, with which an investigation compares its own."""
 
+    def compared(self, failing: Failing) -> Failing:
+        """With its `change`, if failures are told apart by that."""
+
     def wants(self, failing: Failing) -> bool:
         """Whether a failure is still of the kind that is being looked for."""
 
-    def examine(self, name: str, failing: Failing, cause: Cause, evidence: Evidence) -> None:
-        """Try the case of a finding that is about to be filed, and add to its evidence."""
+    def examine(self, name: str, failing: Failing, evidence: Evidence) -> Effect | None:
+        """Try the case of a finding that is about to be filed, and add to its evidence. It may decide its `change`."""
 
 
 @dataclass
@@ -52,8 +55,7 @@ class Filer:
     ) -> Finding:
         """`failing` has the case that the folder will hold. `name` is for an entry, whose id is whatever it says."""
         case, name = failing.case, name or identity.id
-        if self.control and status is not Novelty.FLAKY:
-            self.control.examine(name, failing, cause, evidence)
+        change = self.control.examine(name, failing, evidence) if self.control and status is not Novelty.FLAKY else None
         target = self.runner.catalog.targets.get(identity.pass_name or "")
         finding = Finding(
             id=name,
@@ -77,6 +79,7 @@ class Filer:
             source=cause.source,
             forgot=cause.forgot,
             obstacle=evidence.obstacle,
+            change=None if status is Novelty.KNOWN and change is Effect.INTRODUCED else change,
         )
         return self._written(finding, case, evidence)
 

@@ -70,8 +70,12 @@ class Investigator:
 
     def explain(self, failing: Failing) -> tuple[str | None, Failing | None]:
         """The finding that a failure counts for without being shrunk, if any, and what is left to explain."""
+        if self.control and failing.change is None:
+            failing = self.control.compared(failing)
         known, rest = self._known.explain(failing)
-        if rest and rest is not failing and not self.is_wanted(rest):
+        if known and rest and rest.change:
+            rest = dataclasses.replace(rest, change=None)  # it is another failure, and is compared in its turn
+        elif rest and rest is not failing and not self.is_wanted(rest):
             rest = None if known else failing
         if known and known.entry:
             self._file_entry(known.entry, known.fault, failing)
@@ -124,7 +128,10 @@ class Investigator:
             if name := self._same(identity, found.plain):
                 return name
             identity, status = self._free(identity, cause), Novelty.KNOWN if known else Novelty.NEW
-            return self._add(self._filer.file(identity, found.shown, cause, found.evidence, status, found.minimal))
+            finding = self._filer.file(identity, found.shown, cause, found.evidence, status, found.minimal)
+            if finding.change is not found.plain.change:  # only torch.compile has shown what the base does with it
+                self._known.add(KnownFault(finding.id, cause.id, cause.fault, change=found.plain.change))
+            return self._add(finding)
 
     def _free(self, identity: Identity, cause: Cause) -> Identity:
         """Two faults can show alike. An entry's id goes only to the fault that the entry's own case still has."""

@@ -42,6 +42,22 @@ def claim(store: Store, search: Search, runner: Runner) -> None:
     store.set_fact("search", search)
 
 
+def claim_base(store: Store, base: Runner) -> None:
+    claim_files(store, {"the torch of --base": base.executor.run(DigestTorch())})
+
+
+def claim_use_of_base(store: Store, base: Runner | None) -> None:
+    """Findings are judged against a base from a run's start, or not at all."""
+    had_base = store.fact("has base", bool)
+    if had_base is None and next(store.visits(), None):
+        had_base = False
+    if had_base not in (None, base is not None):
+        raise InputError(f"cannot resume: the run was made {'with' if had_base else 'without'} --base")
+    store.set_fact("has base", base is not None)
+    if base:
+        claim_base(store, base)
+
+
 def claim_files(store: Store, digests: Digests) -> None:
     """What the store has no digests of is taken as it is now."""
     stored = store.fact("digests", Digests) or {}

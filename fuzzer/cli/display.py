@@ -4,6 +4,7 @@ import contextlib
 import math
 import shlex
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -180,15 +181,26 @@ def print_tally(summary: Summary, root: Path) -> None:
     )
     new = {finding.cause for finding in findings if finding.fails_run}
     known = {finding.cause for finding in findings if finding.status is Novelty.KNOWN} - new
-    flaky = sum(finding.status is Novelty.FLAKY for finding in findings)
-    unconfirmed = sum(finding.status is Novelty.NEW and not finding.fails_run for finding in findings)
-    doubtful = f" Findings that fail no run: {flaky} flaky, {unconfirmed} not shown by torch.compile."
-    console.print(f"Causes: {len(new)} new, {len(known)} known.{doubtful * bool(flaky or unconfirmed)}")
+    others = [finding for finding in findings if finding.status is not Novelty.KNOWN and not finding.fails_run]
+    harmless = Counter(map(_why_harmless, others))
+    console.print(f"Causes: {len(new)} new, {len(known)} known.")
+    if harmless:
+        console.print(f"Findings that fail no run: {', '.join(f'{n} {why}' for why, n in harmless.items())}.")
+    for finding in (finding for finding in others if finding.change is Effect.UNCHANGED):
+        console.print(f"  on the base too: {finding.id}: {title_of(finding)}")
     if cases.elsewhere:
         console.print(f"{counted(cases.elsewhere, 'more case')} failed with the passes under test switched off too.")
     if known and not summary.files:
         console.print(f"`fusefuzz report {shlex.quote(str(root))} --out DIR` describes the known causes too.")
     console.print(f"Results are in {root}")
+
+
+def _why_harmless(finding: Finding) -> str:
+    if finding.status is Novelty.FLAKY:
+        return "flaky"
+    if not finding.is_news:
+        return "on the base too" if finding.change else "in eager alone"
+    return "undecided" if finding.obstacle else "not shown by torch.compile"
 
 
 def print_warnings(warnings: Iterable[str]) -> None:

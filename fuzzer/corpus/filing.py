@@ -78,7 +78,8 @@ def _records(run: Run, finding: Finding) -> Iterator[Record]:
     hardware = run.summary.devices.get(finding.device, "") if is_gpu(finding.device) else ""
     own = torch_versions(run.summary)
     # A report that merges several versions of torch says in `versions` which of them had the finding.
-    results = finding.versions | ({own[0]: "fails"} if len(own) == 1 and not finding.change else {})
+    is_of_a_review = finding.change and finding.versions
+    results = finding.versions | ({own[0]: "fails"} if len(own) == 1 and not is_of_a_review else {})
     for torch, result in results.items():
         if result in ("fails", "passes"):
             fails = result == "fails"

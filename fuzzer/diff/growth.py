@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fuzzer.diff.brief import Brief
-from fuzzer.diff.control import probed
 from fuzzer.model import curves
 from fuzzer.model.case import Case
 from fuzzer.model.findings import Finding
@@ -19,6 +18,7 @@ from fuzzer.scale.measurer import Measurer
 from fuzzer.scale.random_motifs import can_repeat, repeated
 from fuzzer.scale.survey import grouped, verified
 from fuzzer.scale.suspects import Suspect, deepening, screen
+from fuzzer.triage.other_torch import probed
 from oracles import Kind, Status
 
 # By this factor the superlinear work has to rise, or the size that overflows the stack to fall.

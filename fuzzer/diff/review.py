@@ -12,12 +12,12 @@ from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.compile_sample import CompileSample, Waiting
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
-from fuzzer.campaign.resuming import claim_files
+from fuzzer.campaign.resuming import claim_base
 from fuzzer.campaign.schedule import Work
 from fuzzer.campaign.store import Store
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.causes import Causes, Kept
-from fuzzer.diff.control import fails_alike, hides_others, is_spared, probed
+from fuzzer.diff.control import hides_others
 from fuzzer.diff.flags import flipped_flags, with_some
 from fuzzer.diff.growth import AddedGrowth
 from fuzzer.diff.tally import Tally, is_altered
@@ -27,7 +27,6 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
-from fuzzer.model.requests import DigestTorch
 from fuzzer.model.review import Review
 from fuzzer.model.routes import Route, least_route, screening_route
 from fuzzer.model.summary import Summary
@@ -38,6 +37,7 @@ from fuzzer.sources.generator import Genome
 from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.sources.mutator import Mutator
 from fuzzer.triage.faults import Failing
+from fuzzer.triage.other_torch import fails_alike, is_spared, probed
 from fuzzer.triage.reduction import Effort
 from oracles import Status
 
@@ -80,7 +80,7 @@ class Reviewer(Campaign):
         if self._saved.digest != brief.subject.digest:
             raise InputError("cannot resume: the run was a review of another change")
         if not brief.subject.is_patch:
-            claim_files(store, {"the torch of --base": brief.base.executor.run(DigestTorch())})
+            claim_base(store, brief.base)
         self._brief, self._base, self._tally = brief, brief.base, self._saved.tally
         super().__init__(runner, plan, root, store, started, on_finding)
         self._entries.extendleft(brief.fixes.values())

@@ -205,6 +205,16 @@ def _last_frames(traceback: str) -> str:
     return "\n".join(traceback.splitlines()[-8:])
 
 
+def base_of(head: Runner, subject: Subject) -> Runner:
+    """The runner of the other side. Raises InputError unless each side's workers have loaded their own torch."""
+    assert isinstance(head.executor, Pools)
+    base = head.executor.base.result()
+    for runner, side in ((base, subject.base), (head, subject.head)):
+        if not Path(runner.catalog.home).samefile(side.home):
+            raise InputError(f"the workers load the torch in {runner.catalog.home}, not the one in {side.home}")
+    return base
+
+
 class Pools(LocalPool):
     """The workers of the head, which start and stop together with those of the base. Each thread uses one at a time."""
 

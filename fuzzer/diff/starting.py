@@ -12,9 +12,8 @@ from fuzzer.diff.aiming import aimed
 from fuzzer.diff.blocks import blocks_of
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.review import Reviewer
-from fuzzer.diff.sides import Pools, Subject
+from fuzzer.diff.sides import Subject, base_of
 from fuzzer.model.entries import Entry
-from fuzzer.model.errors import InputError
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import Catalog
 from fuzzer.model.review import Review
@@ -23,11 +22,7 @@ from fuzzer.model.summary import Summary
 
 def prepared(harness: Harness, subject: Subject, plan: Plan, fixes: dict[str, Entry]) -> tuple[Plan, NewCampaign]:
     head = harness.runner
-    assert isinstance(head.executor, Pools)
-    base = head.executor.base.result()
-    for runner, side in ((base, subject.base), (head, subject.head)):
-        if not Path(runner.catalog.home).samefile(side.home):
-            raise InputError(f"the workers load the torch in {runner.catalog.home}, not the one in {side.home}")
+    base = base_of(head, subject)
     # A pass that the change removes keeps its cases.
     catalog = dataclasses.replace(head.catalog, targets=base.catalog.targets | head.catalog.targets)
     harness.runner = dataclasses.replace(head, catalog=catalog)

@@ -144,7 +144,10 @@ class Finding(Struct, frozen=True, kw_only=True):
 
     @property
     def is_news(self) -> bool:
-        return self.survives or (self.change is Effect.INTRODUCED if self.change else self.status is Novelty.NEW)
+        """A fault of eager is not the compiler's, and is news only as a regression."""
+        if self.change:
+            return self.survives or self.change is Effect.INTRODUCED
+        return self.survives or (self.status is Novelty.NEW and self.origin is not Origin.EAGER)
 
     @property
     def fails_run(self) -> bool:

@@ -33,9 +33,9 @@ _SYMPTOMS = {
     Kind.GROWTH: "takes superlinear time",
 }
 _EFFECTS = {
-    Effect.INTRODUCED: "**The change under review introduces it**, so the script fails only with that change.",
+    Effect.INTRODUCED: "**It is a regression**: the script does not fail on the torch that this one was compared with.",
     Effect.FIXED: "The change under review fixes it, so the script fails only without that change.",
-    Effect.UNCHANGED: "Its cause is there with and without the change under review.",
+    Effect.UNCHANGED: "Its cause is also in the torch that this one was compared with.",
 }
 
 

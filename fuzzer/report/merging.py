@@ -89,7 +89,7 @@ def _finding(group: list[Sighting]) -> Finding:
     findings, best = [finding for _, finding in group], group[0][1]
     versions = {version: result for finding in reversed(findings) for version, result in finding.versions.items()}
     for run, finding in group:
-        if len(own := torch_versions(run.summary)) == 1 and not finding.change:
+        if len(own := torch_versions(run.summary)) == 1 and not (finding.change and finding.versions):
             versions[own[0]] = "fails"
     explained = next((finding for finding in findings if finding.cause != finding.id), best)
     return replace(

@@ -1,7 +1,9 @@
 """Campaigns in this process, on a pool that outlives them."""
 
 import contextlib
+import dataclasses
 import errno
+import functools
 import shutil
 import time
 from pathlib import Path
@@ -9,28 +11,35 @@ from unittest import mock
 
 import pytest
 
+from fuzzer.campaign.base import Base
+from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.plan import Plan, Search
 from fuzzer.campaign.resuming import Digests
 from fuzzer.campaign.running import run_campaign
 from fuzzer.campaign.store import Store
 from fuzzer.model import entries, files
-from fuzzer.model.errors import InputError
-from fuzzer.model.routes import Level
+from fuzzer.model.errors import InputError, Stopped
+from fuzzer.model.evidence import Evidence
+from fuzzer.model.outcomes import Failure, Outcome
+from fuzzer.model.passes import CustomPass, Stage
+from fuzzer.model.routes import Level, Route
 from fuzzer.sources.generator import Selection
-from tests.cases import with_planted
+from fuzzer.triage.faults import Failing
+from oracles import Kind, Status
+from tests.cases import PLANTED, relu_of_addmm, with_planted
 
 
 @pytest.fixture
 def campaign(runner, tmp_path, monkeypatch):
     monkeypatch.setattr(runner.executor, "stop", lambda: None)
 
-    def run(name, cases, folder="out", corpus=(), **search):
-        harness = Harness(with_planted(runner, name), tmp_path / folder)
+    def run(name, cases, folder="out", corpus=(), head=None, base=None, **search):
+        harness = Harness(head or with_planted(runner, name), tmp_path / folder)
         harness.root.mkdir(exist_ok=True)
         selection = Selection(families=("addmm",), custom=(name,), generates_code=False)
         plan = Plan(Search(selection, level=Level.PASSES, **search), cases=cases, corpus=corpus)
-        return run_campaign(harness, plan, time.monotonic(), mock.Mock())
+        return run_campaign(harness, plan, time.monotonic(), mock.Mock(), functools.partial(Campaign, base=base))
 
     return run
 
@@ -49,6 +58,27 @@ def test_a_fault_hit_many_times_is_one_finding_and_a_corpus_makes_it_known_until
         )
         (again,) = campaign("drops_alpha", 1, status, (tmp_path / "corpus",)).findings
         assert (again.id, again.status) == (finding.id, status)
+
+
+def test_only_what_the_base_lacks_is_red_even_at_the_site_of_an_old_fault(campaign, runner):
+    def version(function):
+        custom = CustomPass.from_file(PLANTED, function, Stage.POST_GRAD_PRE, name="fuse")
+        return dataclasses.replace(runner, custom=(custom,), catalog=runner.catalog.with_extra([custom]))
+
+    old, regressed = version("relu_as_abs_if_wide"), version("relu_as_abs")
+    found = campaign("fuse", 24, head=regressed, base=Base(old), seed=1).findings
+    assert {(f.change, f.fails_run) for f in found} == {("introduced", True), ("unchanged", False)}
+    assert len({(f.fault.wrong, f.fault.operators) for f in found}) == 1
+    with pytest.raises(InputError, match="made with --base"):
+        campaign("fuse", 25, head=regressed, seed=1)
+
+
+@pytest.mark.parametrize("answer", [Outcome(Status.INCONCLUSIVE, detail="too large"), Stopped])
+def test_a_base_that_gives_no_answer_clears_nothing(answer):
+    failing = Failing(relu_of_addmm(), Outcome(Status.FAILED, Failure(Kind.VALUES, "")), Route.TRACE)
+    evidence = Evidence(failing.failure)
+    change = Base(mock.Mock(probe=mock.Mock(side_effect=[answer]))).examine("id", failing, evidence)
+    assert (change != "unchanged", "base" in evidence.obstacle) == (True, True)
 
 
 def test_branch_coverage_of_a_custom_pass_is_counted(campaign):

@@ -1,7 +1,7 @@
 import pytest
 
-from fuzzer.diff.control import is_spared
 from fuzzer.model.outcomes import Failure, Outcome
+from fuzzer.triage.other_torch import is_spared
 from oracles import Kind, Status
 
 
