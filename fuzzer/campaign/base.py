@@ -31,9 +31,13 @@ class Base:
         return dataclasses.replace(failing, change=_effect(failing.failure, repeated_on(self.runner, failing)))
 
     def wants(self, failing: Failing) -> bool:
-        if failing.change is not Effect.INTRODUCED:
+        """Shrinking keeps a regression a regression, and an old fault an old one."""
+        if failing.change is None:
             return True
-        return is_spared(failing.failure, repeated_on(self.runner, failing))
+        outcome = repeated_on(self.runner, failing)
+        if failing.change is Effect.INTRODUCED:
+            return is_spared(failing.failure, outcome)
+        return _effect(failing.failure, outcome) is Effect.UNCHANGED
 
     def examine(self, name: str, failing: Failing, evidence: Evidence) -> Effect | None:
         try:

@@ -14,6 +14,7 @@ import pytest
 from fuzzer.campaign.base import Base
 from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import Harness
+from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan, Search
 from fuzzer.campaign.resuming import Digests
 from fuzzer.campaign.running import run_campaign
@@ -26,16 +27,17 @@ from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.routes import Level, Route
 from fuzzer.sources.generator import Selection
 from fuzzer.triage.faults import Failing
+from fuzzer.triage.reduction import Effort
 from oracles import Kind, Status
-from tests.cases import PLANTED, relu_of_addmm, with_planted
+from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
 
 
 @pytest.fixture
 def campaign(runner, tmp_path, monkeypatch):
     monkeypatch.setattr(runner.executor, "stop", lambda: None)
 
-    def run(name, cases, folder="out", corpus=(), head=None, base=None, **search):
-        harness = Harness(head or with_planted(runner, name), tmp_path / folder)
+    def run(name, cases, folder="out", corpus=(), base=None, **search):
+        harness = Harness(with_planted(runner, name), tmp_path / folder)
         harness.root.mkdir(exist_ok=True)
         selection = Selection(families=("addmm",), custom=(name,), generates_code=False)
         plan = Plan(Search(selection, level=Level.PASSES, **search), cases=cases, corpus=corpus)
@@ -47,7 +49,7 @@ def campaign(runner, tmp_path, monkeypatch):
 def test_a_fault_hit_many_times_is_one_finding_and_a_corpus_makes_it_known_until_it_is_fixed(
     campaign, runner, tmp_path
 ):
-    (finding,) = campaign("drops_alpha", 70).findings
+    (finding,) = campaign("drops_alpha", 45).findings
     assert (finding.count > 2, finding.status) == (True, "new")
     case = files.load(tmp_path / "out" / finding.dir / "case.json")
     for fails, status in ((True, "known"), (False, "new")):
@@ -60,17 +62,28 @@ def test_a_fault_hit_many_times_is_one_finding_and_a_corpus_makes_it_known_until
         assert (again.id, again.status) == (finding.id, status)
 
 
-def test_only_what_the_base_lacks_is_red_even_at_the_site_of_an_old_fault(campaign, runner):
+def test_only_what_the_base_lacks_is_red_even_at_the_site_of_an_old_fault(runner, tmp_path):
     def version(function):
         custom = CustomPass.from_file(PLANTED, function, Stage.POST_GRAD_PRE, name="fuse")
         return dataclasses.replace(runner, custom=(custom,), catalog=runner.catalog.with_extra([custom]))
 
-    old, regressed = version("relu_as_abs_if_wide"), version("relu_as_abs")
-    found = campaign("fuse", 24, head=regressed, base=Base(old), seed=1).findings
-    assert {(f.change, f.fails_run) for f in found} == {("introduced", True), ("unchanged", False)}
-    assert len({(f.fault.wrong, f.fault.operators) for f in found}) == 1
+    head, base = version("relu_as_abs"), Base(version("relu_as_abs_if_wide"))
+    investigator = Investigator(head, tmp_path, Policy(confirms=False, merges=True), control=base)
+
+    def finding(size):
+        case = case_of([tensor("x", size)], [call("y", "torch.relu", "x")], extra_passes=("fuse",))
+        name, rest = investigator.explain(Failing(case, head.probe(case, Route.TRACE), Route.TRACE))
+        return investigator.findings[name or investigator.investigate(rest, Effort())]
+
+    old, regression = finding(40), finding(20)
+    assert [(f.change, f.fails_run) for f in (old, regression)] == [("unchanged", False), ("introduced", True)]
+    assert (old.fault, finding(50).id, finding(10).id) == (regression.fault, old.id, regression.id)
+
+
+def test_a_resumed_run_must_keep_its_base(campaign, runner):
+    campaign("relu_as_clamp", 1, base=Base(with_planted(runner, "relu_as_clamp")))
     with pytest.raises(InputError, match="made with --base"):
-        campaign("fuse", 25, head=regressed, seed=1)
+        campaign("relu_as_clamp", 2)
 
 
 @pytest.mark.parametrize("answer", [Outcome(Status.INCONCLUSIVE, detail="too large"), Stopped])

@@ -72,7 +72,7 @@ def test_any_zeroed_page_or_cut_is_bad_input_and_the_file_is_left_alone(path):
         "UPDATE visits SET visit = '[1]'",
         "UPDATE visits SET visit = CAST(x'ff' AS TEXT)",
         "UPDATE visits SET number = 'n' || number",
-        "UPDATE findings SET symptoms = x'00'",
+        "UPDATE findings SET finding = x'00'",
         "INSERT INTO failures VALUES (99, 1, NULL, NULL)",
         """INSERT INTO failures VALUES (99, 77, NULL, '{"inputs": [], "nodes": [], "outputs": []}')""",
         """INSERT INTO failures VALUES (99, 1, NULL, '{"inputs": [], "nodes": [], "outputs": [["ref", "x"]]}')""",

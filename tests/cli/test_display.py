@@ -28,6 +28,6 @@ def test_each_new_cause_has_one_block_and_the_rest_one_line(capsys):
     )
     assert "also shows as strides\n  my out/findings/wrong/issue.md\n" in printed
     assert "`fusefuzz report 'my out' --out DIR`" in printed
-    assert "1 new, 2 known. Findings that fail no run: 1 flaky, 1 not shown" in printed
+    assert "1 new, 2 known.\nFindings that fail no run: 1 flaky, 1 not shown" in printed
     assert not any(name in printed for name in ("old", "sometimes", "unseen"))
     assert warned == "WARNING: a \\x07bell\\x9b\n"
