@@ -15,7 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from oracles import choices
 from oracles.modes import PlainCalls, draws, name_of, written_by
 from oracles.pieces import PIECE
-from oracles.undefined import OpenElements, why_undefined
+from oracles.undefined import OpenElements, why_left_open, why_undefined
 
 DRAWS = "draws random numbers"
 
@@ -135,7 +135,8 @@ class Tape(PlainCalls):
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         placed_args, placed_kwargs = self._placed(args), {key: self._placed(value) for key, value in kwargs.items()}
-        name, written = name_of(op), [self.place(tensor) for tensor in written_by(op, args, kwargs)]
+        name, updated = name_of(op), list(written_by(op, args, kwargs))
+        written = [self.place(tensor) for tensor in updated]
         for place in written:
             self._copy(place.storage)
             self.ties.pop(place.storage, None)
@@ -149,6 +150,7 @@ class Tape(PlainCalls):
         if written or any(results) or is_read:
             operands = places_in([placed_args, list(placed_kwargs.values())])
             undefined = undefined or self._open.follow(op, name, args, kwargs, result)
+            undefined = undefined or why_left_open(name, [*updated, *(t for t in new if t is not None)])
             if draws(op, args, kwargs):
                 if self._keeps_draws and isinstance(result, Tensor) and (operands == written or "like" in name):
                     self._keep(result)

@@ -1,5 +1,6 @@
 """Calls that have no defined result, so that nothing which depends on one can be judged."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,6 +54,25 @@ def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str
         if not (edges[..., :-1] <= edges[..., 1:]).all():
             return f"{name} is given boundaries that are not sorted"
     return None
+
+
+def why_left_open(name: str, made: Sequence[Tensor]) -> str | None:
+    """For the tensors that a call has written. Which of several values an element keeps depends on the kernel."""
+    if name.startswith(("empty", "new_empty", "as_strided", "fill", "zero")) or not any(map(_overlaps_itself, made)):
+        return None
+    return f"{name} writes to a tensor whose elements overlap"
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    """Leaving out broadcast dimensions, for which torch refuses the write or makes a copy."""
+    if tensor.layout is not torch.strided or tensor.is_contiguous():
+        return False
+    steps = sorted((step, size) for step, size in zip(tensor.stride(), tensor.shape, strict=True) if step and size > 1)
+    reach = list(itertools.accumulate(((size - 1) * step for step, size in steps), initial=0))
+    if all(step > reached for (step, _), reached in zip(steps, reach, strict=False)):
+        return False
+    places = torch.arange(reach[-1] + 1).as_strided([size for _, size in steps], [step for step, _ in steps])
+    return places.numel() > reach[-1] + 1 or bool(places.unique().numel() < places.numel())
 
 
 def _overflowing(source: Tensor, target: torch.dtype) -> Tensor | None:

@@ -9,7 +9,8 @@ from fuzzer.model.outcomes import Origin
 from fuzzer.torch_internals import code_lines
 from oracles.differential import root_cause
 
-_GPU_FAULT = re.compile(r"CUDA error|CUBLAS_STATUS|misaligned address|illegal memory access")
+_BAD_ACCESS = re.compile(r"misaligned address|illegal memory access")
+_GPU_FAULT = re.compile(rf"CUDA error|CUBLAS_STATUS|{_BAD_ACCESS.pattern}")
 _NO_GPU = re.compile(
     r"not linked with support for cuda|not compiled with CUDA|No CUDA GPUs|NVIDIA driver|CUDA driver"
     r"|with arguments from the 'CUDA' backend|re-initialize CUDA"
@@ -77,6 +78,10 @@ def is_deliberate(error: BaseException) -> bool:
 
 def is_gpu_fault(error: BaseException) -> bool:
     return bool(_GPU_FAULT.search(str(root_cause(error))))
+
+
+def is_bad_access(error: BaseException) -> bool:
+    return bool(_BAD_ACCESS.search(str(root_cause(error))))
 
 
 def is_refusal_on_gpu(error: BaseException) -> bool:

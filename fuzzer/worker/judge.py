@@ -22,6 +22,7 @@ from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict
 from oracles.differential import compare_with_float64, describe
 from oracles.observation import observe
+from oracles.verdict import PASSED
 
 Function = Callable[..., Any]
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
@@ -45,8 +46,12 @@ def judge(probe: Probe) -> Outcome:
     ):
         eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
         verdict, call, guarded = calls.compare_probe(probe, eager, compiled, oracle_time)
-        variant = None
-        if verdict.status is Status.PASSED and probe.screening and recording.fired:
+        variant, about_a_pass = None, bool(probe.only or probe.without or probe.valid_only)
+        in_eager = _broken_by_eager(verdict)
+        if is_refused := _is_a_limit_of_eager(case, eager, verdict, call):
+            refusal = Verdict(Status.INCONCLUSIVE, detail=f"eager refuses a valid program: {verdict.detail}")
+            verdict = PASSED if call else refusal
+        if verdict.status is Status.PASSED and probe.screening and recording.fired and not is_refused:
             for other in datasets.variants(case):
                 if (found := calls.compare(other, eager, compiled, oracle_time)[0]).failed:
                     verdict, variant = found, other
@@ -59,9 +64,8 @@ def judge(probe: Probe) -> Outcome:
             failure = dataclasses.replace(failure, event=event)
         if reason := _no_verdict(verdict, failure, probe):
             verdict, failure = Verdict(Status.INCONCLUSIVE, detail=reason), None
-        about_a_pass = bool(probe.only or probe.without or probe.valid_only)
-        if not about_a_pass and (failure is None or failure.kind is Kind.ACCEPTS_INVALID):
-            failure = _judge_eager(case, eager, verdict, oracle_time) or failure
+        if not about_a_pass and (in_eager or (verdict.status is Status.PASSED and not is_refused)):
+            failure = in_eager or _wrong_in_eager(case, eager, oracle_time)
         failure = failure or recording.broken_graph
     return Outcome(
         Status.FAILED if failure else verdict.status,
@@ -123,42 +127,47 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording, guarded: b
     )
 
 
-def _judge_eager(case: Case, eager: Function, verdict: Verdict, oracle_time: OracleTime) -> Failure | None:
-    """GPU kernels, and kernels given misaligned operands, can be wrong on both sides alike."""
-    misaligned = any(spec.layout.offset for spec in case.inputs)
-    if not (misaligned or is_gpu(case.device)):
+def _raised_in_eager(verdict: Verdict) -> BaseException | None:
+    return verdict.error if verdict.status is Status.INVALID or verdict.kind is Kind.ACCEPTS_INVALID else None
+
+
+def _broken_by_eager(verdict: Verdict) -> Failure | None:
+    """A kernel of eager's that touches memory which it must not."""
+    if (error := _raised_in_eager(verdict)) is None or not crashes.is_bad_access(error):
         return None
-    if verdict.error is not None:
-        if crashes.is_refusal_on_gpu(verdict.error):
-            return None
-        if crashes.is_gpu_fault(verdict.error) or (misaligned and _runs_aligned(case, eager)):
-            return Failure(Kind.CRASH, f"eager raises {describe(verdict.error)}", Origin.EAGER, origin=Origin.EAGER)
-        return None
-    if verdict.status is Status.INCONCLUSIVE:
+    return Failure(Kind.CRASH, f"eager raises {describe(error)}", Origin.EAGER, origin=Origin.EAGER)
+
+
+def _is_a_limit_of_eager(case: Case, eager: Function, verdict: Verdict, call: int) -> bool:
+    """Whether eager raises only since its kernel or library cannot take these operands. The compiler may run them."""
+    if (error := _raised_in_eager(verdict)) is None or crashes.is_refusal_on_gpu(error):
+        return False
+    if crashes.is_gpu_fault(error):
+        return True
+    inputs = case.inputs_of_call(call)
+    if any(spec.base for spec in inputs) or not any(spec.layout.offset for spec in inputs):
+        return False  # eager rightly refuses some writes to inputs that overlap
+    return _runs(case, eager, program.aligned, call)  # with other data, it might run for that reason
+
+
+def _wrong_in_eager(case: Case, eager: Function, oracle_time: OracleTime) -> Failure | None:
+    """GPU kernels, and kernels given misaligned operands, can be wrong on both sides alike.
+
+    torch promises no more of its kernels than the default tolerances: some use float32 constants for float64.
+    """
+    if not (is_gpu(case.device) or any(spec.layout.offset for spec in case.inputs)):
         return None
     with oracle_time.spending():
         own = compare_with_float64(eager, program.input_maker(case), gradients=case.training)
-    if own.kind is None:
+    if own.kind is None or not own.beyond_defaults:
         return None
-    return Failure(
-        own.kind,
-        f"in eager, {own.detail}",
-        Origin.EAGER,
-        own.tolerance,
-        origin=Origin.EAGER,
-        beyond_defaults=own.beyond_defaults,
-    )
+    detail = f"in eager, {own.detail}"
+    return Failure(own.kind, detail, Origin.EAGER, own.tolerance, origin=Origin.EAGER, beyond_defaults=True)
 
 
-def _runs_aligned(case: Case, eager: Function) -> bool:
-    if any(spec.base for spec in case.inputs):
-        return False  # eager rightly refuses some writes to inputs that overlap
-    return _runs(case, eager, program.aligned)  # with other data, it might run for that reason
-
-
-def _runs(case: Case, eager: Function, prepared: Function = lambda tensor: tensor) -> bool:
+def _runs(case: Case, eager: Function, prepared: Function = lambda tensor: tensor, call: int = 0) -> bool:
     try:
-        observe(eager, list(map(prepared, program.input_maker(case)())), case.training)
+        observe(eager, list(map(prepared, program.input_maker(case, call)())), case.training)
     except Exception:
         return False
     return True

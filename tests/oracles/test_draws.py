@@ -73,6 +73,17 @@ def test_an_undefined_result_is_no_failure(function, status):
     assert verdict.status is status
 
 
+@pytest.mark.parametrize(("strides", "status"), [((1, 1), Status.INCONCLUSIVE), ((2, 3), Status.FAILED)])
+def test_a_scatter_into_elements_that_overlap_has_no_one_right_result(strides, status):
+    def scattered(x):
+        return x.flatten().as_strided((3, 2), strides).select_scatter(x[7, :2], 0, 1)
+
+    def into_a_copy(x):
+        return x.flatten().as_strided((3, 2), strides).contiguous().select_scatter(x[7, :2], 0, 1)
+
+    assert compare(scattered, lambda x: 2 * into_a_copy(x), inputs).status is status
+
+
 def test_a_clamp_of_whole_numbers_is_exact():
     def quantized(low):
         return lambda x: (x * 100).round().clamp(low, 127).to(torch.int8)

@@ -1,12 +1,19 @@
+import contextlib
+from unittest import mock
+
 import pytest
+import torch
 from msgspec.structs import replace
 
 from fuzzer.model.case import Layout
 from fuzzer.model.events import Rewrite
+from fuzzer.model.findings import Finding
+from fuzzer.model.outcomes import Origin
 from fuzzer.model.passes import Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.sources.generator import Generator, Selection
+from fuzzer.torch_internals import program, routes
 from fuzzer.worker import oracle_time
 from fuzzer.worker.judge import judge
 from oracles import Kind, Status
@@ -109,6 +116,48 @@ def test_a_later_call_is_judged(runner):
     assert probe(runner, "relu_as_abs", case, Route.DYNAMO).status is Status.PASSED
     later = replace(case, later_calls=({"x": Layout((5, 3), offset=1)},))
     assert probe(runner, "relu_as_abs", later, Route.DYNAMO).failure.detail.startswith("in call 2")
+
+
+def judged_with_eager(monkeypatch, misaligned, case):
+    """`misaligned` stands for what eager's kernel of relu does with such an operand."""
+    monkeypatch.setattr(program, "function_of", lambda _: lambda x: misaligned(x) if x.storage_offset() else x.relu())
+    monkeypatch.setattr(routes, "compiler", lambda *_: contextlib.nullcontext(torch.relu))
+    return judge(Probe(case, Route.TRACE))
+
+
+def raising(message):
+    return mock.Mock(side_effect=RuntimeError(message))
+
+
+@pytest.mark.parametrize(
+    ("misaligned", "first_offset", "status", "in_eager"),
+    [
+        pytest.param(raising("not supported"), 1, Status.INCONCLUSIVE, False, id="refuses"),
+        pytest.param(raising("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED"), 0, Status.PASSED, False, id="in call 2"),
+        pytest.param(raising("CUDA error: misaligned address"), 1, Status.FAILED, True, id="bad access"),
+    ],
+)
+def test_what_eager_cannot_run_is_not_the_compilers_fault(monkeypatch, misaligned, first_offset, status, in_eager):
+    later = ({"x": Layout((3,), offset=3)},)
+    case = case_of([tensor("x", 3, offset=first_offset)], [call("y", "torch.relu", "x")], later_calls=later)
+    outcome = judged_with_eager(monkeypatch, misaligned, case)
+    assert (outcome.status, bool(outcome.failure and outcome.failure.origin is Origin.EAGER)) == (status, in_eager)
+
+
+@torch.library.custom_op("planted::sixth", mutates_args=())
+def sixth(x: torch.Tensor, error: float) -> torch.Tensor:
+    return x / 6 * (1 + error if x.storage_offset() else 1)
+
+
+@pytest.mark.parametrize(("error", "origin"), [(3e-8, None), (1e-3, Origin.EAGER)])
+def test_an_error_of_eager_counts_beyond_the_default_tolerances_and_fails_no_run(monkeypatch, error, origin):
+    monkeypatch.setattr(program, "function_of", lambda _: lambda x: sixth(x, error))
+    monkeypatch.setattr(routes, "compiler", lambda *_: contextlib.nullcontext(lambda x: x / 6))
+    case = case_of([tensor("x", 8, offset=1, dtype="float64")], [call("y", "torch.relu", "x")])
+    failure = judge(Probe(case, Route.TRACE)).failure
+    assert (failure and failure.origin) is origin
+    finding = Finding(id="a", kind=Kind.VALUES, pass_name=None, device="cpu", nodes=1, dir="", origin=origin)
+    assert finding.fails_run is (origin is None)
 
 
 def test_with_every_pass_off_rounding_raises_no_alarm(runner):
