@@ -47,7 +47,10 @@ def check_draws(
             _measured(_run(function, make_inputs(), gradients, seed, jitter), positions) for seed in range(1, RUNS + 1)
         ]
 
-    numbers, theirs, ours = observe(reference, make_inputs(), gradients).numbers(), runs(reference), runs(candidate)
+    numbers = observe(reference, make_inputs(), gradients).numbers()
+    if not all(is_finite(tensor.detach()) for _, _, tensor in numbers):
+        return Verdict(Status.INCONCLUSIVE, detail=f"it {DRAWS}, and its results are not finite")
+    theirs, ours = runs(reference), runs(candidate)
     jittered = functools.cache(lambda: runs(reference, 2 * max(unit(tensor.dtype) for _, _, tensor in numbers)))
     for position in positions:
         kind, label, _ = numbers[position]
@@ -62,9 +65,8 @@ def check_draws(
             continue
         # With the same draws, what inputs that are rounded in another way do to the result is no fault.
         rounding = (torch.stack([run[position] for run in jittered()]) - want).abs().amax(0)
-        finite = all(is_finite(tensor.detach()) for _, _, tensor in numbers)
-        if not finite or (worst := _one_sided(got, want, margin + 2 * rounding)) is None:
-            return Verdict(Status.INCONCLUSIVE, detail=f"{label} is random, and not finite or ill-conditioned")
+        if (worst := _one_sided(got, want, margin + 2 * rounding)) is None:
+            return Verdict(Status.INCONCLUSIVE, detail=f"{label} is random, and ill-conditioned")
         what = _STATISTICS[worst] if worst < len(_STATISTICS) else f"element {worst - len(_STATISTICS)}"
         detail = (
             f"{label} has another distribution: over {RUNS} runs its {what} is about "
@@ -106,13 +108,20 @@ def check_one_draw(
 
 
 def _run(function: Function, args: Sequence[Any], gradients: bool, seed: int, jitter: float) -> Observation:
-    torch.manual_seed(-seed)
+    _seed(-seed)
     for tensor in tree_leaves(list(args)) if jitter else ():
         if isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.itemsize > 1:
             stored = tensor.detach().as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
             stored.mul_(torch.empty_like(stored).uniform_(1 - jitter, 1 + jitter))
-    torch.manual_seed(seed)
+    _seed(seed)
     return observe(function, args, gradients)
+
+
+def _seed(seed: int) -> None:
+    """For each backend that is not in use, `torch.manual_seed` formats a stack trace, which takes longer than a run."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
 
 
 def _one_sided(got: Tensor, want: Tensor, margin: Tensor) -> int | None:
