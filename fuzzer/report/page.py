@@ -76,7 +76,7 @@ def page_text(merged: Merged, changes: Changes) -> str:
         summary=merged.summary,
         runs=merged.runs,
         changes=changes,
-        groups=by_cause(merged.summary.findings),
+        groups=sorted(by_cause(merged.summary.findings), key=lambda group: not changes.is_new(group)),
         cards={finding.id: _card(merged, finding) for finding in merged.summary.findings},
         filters=filters_for(merged.summary.findings, changes),
         reach=ReachMap.of(merged.summary),
