@@ -87,7 +87,7 @@ class KnownFaults:
             for known in self._by_site.get(bare_fault(failing.failure, culprit), ())
             if known.entry or (findings_too and known.change is failing.change)
         ]
-        return sorted(found, key=lambda pair: (-len(pair[0].fault.traits), not _has_pass(*pair)))
+        return sorted(found, key=lambda pair: (-len(pair[0].fault.traits), not _is_own_entry(*pair)))
 
     def _is_current(self, known: KnownFault, failing: Failing) -> bool:
         """Whether the fault was seen on the very source that its site has now, or the base has this failure too."""
@@ -160,8 +160,10 @@ def _possible_culprits(failing: Failing) -> Iterator[Rewrite | None]:
         yield from dict.fromkeys((suspect, *(r for r in fired if not suspect or r.name != suspect.name)))
 
 
-def _has_pass(known: KnownFault, culprit: Rewrite | None) -> bool:
-    return known.entry is not None and known.entry.identity.pass_name == (culprit and culprit.name)
+def _is_own_entry(known: KnownFault, culprit: Rewrite | None) -> bool:
+    """Whether the entry was filed for this pass and this very fault, and not for a sibling or an alias."""
+    entry = known.entry
+    return entry is not None and (entry.identity.pass_name, entry.faults[0]) == (culprit and culprit.name, known.fault)
 
 
 def _is_proof(control: Outcome | None, culprit: Rewrite | None) -> bool:
