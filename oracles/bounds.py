@@ -15,7 +15,7 @@ JUMP_FACTOR = 2.0  # less, since the replays that jump go further than rounding 
 
 
 @dataclass(frozen=True)
-class Effort:
+class ReplayPlan:
     """How a program of at most `work` is replayed. The stages are numbers of replays, after which to look again.
 
     More replays only widen the bound, so a pass needs few and an alarm needs all.
@@ -29,8 +29,8 @@ class Effort:
     max_risks: int
 
 
-THOROUGH = Effort(3 << 20, True, (2, 8, 48), 8, (4, 12, 32), 8)
-EFFORTS = (THOROUGH, Effort(1 << 25, True, (2, 8), 4, (4, 8), 2), Effort(math.inf, False, (2, 8), 4, (4, 8), 2))
+THOROUGH = ReplayPlan(3 << 20, True, (2, 8, 48), 8, (4, 12, 32), 8)
+EFFORTS = (THOROUGH, ReplayPlan(1 << 25, True, (2, 8), 4, (4, 8), 2), ReplayPlan(math.inf, False, (2, 8), 4, (4, 8), 2))
 
 
 class Bounds:
@@ -45,7 +45,11 @@ class Bounds:
     shapes: list[tuple[int, ...]]
 
     def __init__(
-        self, effort: Effort, samples: Mapping[int, Sample], exact: dict[int, Tensor], dtypes: Mapping[int, torch.dtype]
+        self,
+        effort: ReplayPlan,
+        samples: Mapping[int, Sample],
+        exact: dict[int, Tensor],
+        dtypes: Mapping[int, torch.dtype],
     ) -> None:
         self.effort, self.exact, self.replays, self.narrowest = effort, exact, 0, 0.0
         self._fair, self._dtype_of = {i: samples[i].fair for i in exact}, dtypes

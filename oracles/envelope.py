@@ -110,7 +110,7 @@ class Envelope(Bounds):
             raise Unjudgeable("the function does not give the same shapes twice") from None
 
 
-def effort_for(tape: Tape) -> bounds.Effort:
+def effort_for(tape: Tape) -> bounds.ReplayPlan:
     work = sum(
         _STEP_WORK
         + sum(place.numel for place in (*step.operands, *step.made))

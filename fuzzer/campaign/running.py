@@ -29,7 +29,7 @@ FEWEST_CASES = 50
 NewCampaign = Callable[[Runner, Plan, Path, Store, float, Callable[[Finding], None]], Campaign]
 
 
-class Watcher(Protocol):
+class CampaignWatcher(Protocol):
     def tick(self, summary: Callable[[], Summary]) -> None: ...
 
     def found(self, finding: Finding) -> None: ...
@@ -42,7 +42,7 @@ def default_devices(catalog: Catalog, level: Level | None) -> tuple[str, ...]:
 
 
 def run_campaign(
-    harness: Harness, plan: Plan, started: float, watcher: Watcher, new_campaign: NewCampaign = Campaign
+    harness: Harness, plan: Plan, started: float, watcher: CampaignWatcher, new_campaign: NewCampaign = Campaign
 ) -> Summary:
     """Ctrl-C ends the campaign as its time limit would."""
     runner, search = harness.runner, plan.search

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzzer.diff.owners import Place
-from fuzzer.diff.sides import Subject
+from fuzzer.diff.owners import CodePlace
+from fuzzer.diff.sides import TorchChange
 from fuzzer.diff.users import Module, Sources, Use
 from fuzzer.model.arcs import Branches
 from fuzzer.model.events import Arc, Rewrite, jumps_in
@@ -28,10 +28,10 @@ class Half:
     """The lines with code that a block adds, or those that it removes. `uses` depend on those outside functions."""
 
     path: Path
-    places: dict[int, Place]
+    places: dict[int, CodePlace]
     uses: tuple[Use, ...] = ()
 
-    def sites(self, file: str) -> list[tuple[str, Place]]:
+    def sites(self, file: str) -> list[tuple[str, CodePlace]]:
         """All that the change may affect, each with its file."""
         return [*((file, place) for place in self.places.values()), *((use.file, use.place) for use in self.uses)]
 
@@ -64,11 +64,11 @@ class Block:
     removed: Half
 
     @property
-    def sites(self) -> list[tuple[str, Place]]:
+    def sites(self) -> list[tuple[str, CodePlace]]:
         return [*self.added.sites(self.file), *self.removed.sites(self.file)]
 
     @property
-    def places(self) -> list[Place]:
+    def places(self) -> list[CodePlace]:
         return [place for _, place in self.sites]
 
     @property
@@ -91,7 +91,7 @@ class Block:
         return BlockResult(self.file, self.line, names, reached, added, removed)
 
 
-def blocks_of(subject: Subject, base: Runner, head: Runner) -> list[Block]:
+def blocks_of(subject: TorchChange, base: Runner, head: Runner) -> list[Block]:
     """Those that hold code. Comments and docstrings change nothing."""
     files = subject.python_files
     if not files:
@@ -101,7 +101,7 @@ def blocks_of(subject: Subject, base: Runner, head: Runner) -> list[Block]:
     return blocks_between(subject, *passes)
 
 
-def blocks_between(subject: Subject, *passes: Mapping[Rewrite, PassCode]) -> list[Block]:
+def blocks_between(subject: TorchChange, *passes: Mapping[Rewrite, PassCode]) -> list[Block]:
     """`passes` are those of the base, and those of the head."""
     before, after = map(Sources, (subject.base, subject.head), passes)
     blocks = []

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fuzzer.diff.blocks import Block, tracing_of
-from fuzzer.diff.sides import Subject
+from fuzzer.diff.sides import TorchChange
 from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
 from fuzzer.model.events import Rewrite
@@ -24,7 +24,7 @@ class Brief:
     `kept` are the rewrites that the head still has.
     """
 
-    subject: Subject
+    subject: TorchChange
     base: Runner
     blocks: Sequence[Block]
     fixes: dict[str, Entry]

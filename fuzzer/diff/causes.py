@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.corpus.replay import Result, replay
 from fuzzer.diff.brief import Brief
-from fuzzer.diff.control import Comparison, OtherSide
+from fuzzer.diff.control import CrossCheck, OtherSide
 from fuzzer.diff.effects import Sightings, with_effects
 from fuzzer.diff.old_faults import OldFaults
 from fuzzer.diff.tally import Tally
@@ -32,7 +32,7 @@ class Kept(Struct):
     """What a resumed review needs of one kind of finding."""
 
     findings: list[Finding] = field(default_factory=list)
-    trials: dict[str, Comparison] = field(default_factory=dict)
+    trials: dict[str, CrossCheck] = field(default_factory=dict)
 
 
 class _Kind(NamedTuple):
@@ -125,7 +125,7 @@ class Causes:
         investigator, control = self._kinds[kind]
         if investigator.root != self._root:
             shutil.copytree(investigator.root / finding.dir, self._root / finding.dir, dirs_exist_ok=True)
-        trial, order = control.trials.get(finding.id, Comparison()), -1 if kind == "gone" else 1
+        trial, order = control.trials.get(finding.id, CrossCheck()), -1 if kind == "gone" else 1
         results = [(control.own, "fails"), (control.other, "passes" if trial.spared else "fails")][::order]
         # A patch leaves the version as it is, and then that name is the base's.
         versions = {runner.catalog.torch: result for runner, result in results if finding.change}

@@ -24,7 +24,7 @@ def hides_others(failure: Failure) -> bool:
     return failure.kind not in (Kind.ALIAS, Kind.STRIDE)
 
 
-class Comparison(Struct):
+class CrossCheck(Struct):
     """What the other side made of a finding's case.
 
     It is `spared` if it does not fail alike. `jumps` are those that the case takes in the changed code of each side.
@@ -45,7 +45,7 @@ class OtherSide:
     other: Runner
     label: str
     tracing: tuple[Tracing, Tracing]
-    trials: dict[str, Comparison] = field(default_factory=dict)
+    trials: dict[str, CrossCheck] = field(default_factory=dict)
     wants_spared: bool = True
 
     def compared(self, failing: Failing) -> Failing:
@@ -57,7 +57,7 @@ class OtherSide:
 
     def examine(self, name: str, failing: Failing, evidence: Evidence) -> None:
         """As far as it gets before the workers are stopped. A comparison that is cut short is an obstacle."""
-        trial, obstacle = Comparison(spared=self.wants_spared), evidence.obstacle
+        trial, obstacle = CrossCheck(spared=self.wants_spared), evidence.obstacle
         self.trials[name], evidence.obstacle = trial, obstacle or CUT_SHORT * self.wants_spared
         with contextlib.suppress(Stopped):
             outcome = repeated_on(self.other, failing, tracing=self.tracing[1])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fuzzer.diff.control import Comparison
+from fuzzer.diff.control import CrossCheck
 from fuzzer.model.findings import Effect, Finding, Novelty
 
 
@@ -13,7 +13,7 @@ class Sightings(NamedTuple):
     """The findings of one kind of case, and by their ids what the other side made of them."""
 
     findings: Collection[Finding]
-    trials: Mapping[str, Comparison]
+    trials: Mapping[str, CrossCheck]
 
 
 def with_effects(kinds: Mapping[str, Sightings], claimed: Collection[str]) -> list[tuple[str, Finding]]:
@@ -22,7 +22,7 @@ def with_effects(kinds: Mapping[str, Sightings], claimed: Collection[str]) -> li
     `claimed` are the causes that the change should fix. Each id is given once, with its kind.
     """
     seen = [
-        (kind, finding, trials.get(finding.id, Comparison()).spared)
+        (kind, finding, trials.get(finding.id, CrossCheck()).spared)
         for kind, (findings, trials) in kinds.items()
         for finding in findings
     ]

@@ -14,7 +14,7 @@ FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 @dataclass(frozen=True)
-class Place:
+class CodePlace:
     """Where a line stands. `function` has the first and last line of the function whose body it is in, if any.
 
     It `is_pass_code` if that function runs as a part of its `owners`. Otherwise the line defines or registers them.
@@ -47,7 +47,7 @@ class SourceFile:
         simple = (chain[-1] for line in lines if (chain := self.chain(line)) and not hasattr(chain[-1], "body"))
         return tuple(own or sorted({statement.lineno for statement in simple if not _is_docstring([statement])}))
 
-    def place_of(self, line: int) -> Place:
+    def place_of(self, line: int) -> CodePlace:
         chain = self.chain(line)
         functions = [node for node in chain if isinstance(node, FUNCTIONS)]
         running = self.function_at(line)
@@ -55,10 +55,10 @@ class SourceFile:
         around = self._surroundings(running) if running else ()
         for function in reversed(functions):
             if owners := {rewrite for rewrite, starts in self._starts.items() if _start(function) in starts}:
-                return Place(frozenset(owners), span, line >= function.body[0].lineno, around)
+                return CodePlace(frozenset(owners), span, line >= function.body[0].lineno, around)
         if not chain or (isinstance(chain[-1], ast.Import | ast.ImportFrom) and not running):
-            return Place(frozenset(), None, False)
-        return Place(frozenset(self._set_up_by(chain[0], running is not None)), span, False, around)
+            return CodePlace(frozenset(), None, False)
+        return CodePlace(frozenset(self._set_up_by(chain[0], running is not None)), span, False, around)
 
     def function_at(self, line: int) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         """The innermost one whose body has the line."""

@@ -66,7 +66,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Subject:
+class TorchChange:
     """A change. `files` are those that differ, or None if too many do. Unless it `is_patch`, the binaries may too.
 
     `unreviewed` says which parts of a patch were left out, although they would change torch.
@@ -98,7 +98,7 @@ class Subject:
         return hashlib.sha256(json.dumps([self.base.installation.python, texts]).encode()).hexdigest()
 
 
-def of_patch(patch: str, scratch: Path) -> Subject:
+def of_patch(patch: str, scratch: Path) -> TorchChange:
     base = _ours(scratch)
     patched, overlay = patches.applied(patch, base.home), scratch / "overlay"
     _lay_over(
@@ -116,7 +116,7 @@ def of_patch(patch: str, scratch: Path) -> Subject:
     )
     if unreviewed and not files:
         raise InputError(unreviewed[0])
-    return Subject(base, Side(head, overlay), files, True, tuple(dict.fromkeys(notes)), unreviewed)
+    return TorchChange(base, Side(head, overlay), files, True, tuple(dict.fromkeys(notes)), unreviewed)
 
 
 def _changes_code(base: Side, file: str, text: str | None) -> bool:
@@ -134,7 +134,7 @@ def _code_of(source: str) -> str:
     return ast.dump(tree)
 
 
-def of_interpreter(python: str, scratch: Path) -> Subject:
+def of_interpreter(python: str, scratch: Path) -> TorchChange:
     """The other interpreter needs only torch. It borrows the rest, but never the folder in which our own torch lies."""
     head, lent = _ours(scratch), scratch / "lent"
     inherited = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
@@ -154,7 +154,7 @@ def of_interpreter(python: str, scratch: Path) -> Subject:
     files = _differing(base, head)
     which = "the very same torch as this interpreter" if home.samefile(head.home) else f"the torch in {home / PACKAGE}"
     notes = (f"{python} has {which}",)
-    return Subject(base, head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
+    return TorchChange(base, head, files if len(files) <= MAX_AIMED_FILES else None, False, notes)
 
 
 def _ours(scratch: Path) -> Side:
@@ -205,7 +205,7 @@ def _last_frames(traceback: str) -> str:
     return "\n".join(traceback.splitlines()[-8:])
 
 
-def base_of(head: Runner, subject: Subject) -> Runner:
+def base_of(head: Runner, subject: TorchChange) -> Runner:
     """The runner of the other side. Raises InputError unless each side's workers have loaded their own torch."""
     assert isinstance(head.executor, Pools)
     base = head.executor.base.result()
@@ -218,7 +218,7 @@ def base_of(head: Runner, subject: Subject) -> Runner:
 class Pools(LocalPool):
     """The workers of the head, which start and stop together with those of the base. Each thread uses one at a time."""
 
-    def __init__(self, subject: Subject, width: int, gpu: bool, custom: tuple[CustomPass, ...]) -> None:
+    def __init__(self, subject: TorchChange, width: int, gpu: bool, custom: tuple[CustomPass, ...]) -> None:
         super().__init__(width, gpu, subject.head.installation)
         self._base = LocalPool(width, gpu, subject.base.installation)
         self._opening = ThreadPoolExecutor(1)

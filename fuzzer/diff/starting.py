@@ -12,7 +12,7 @@ from fuzzer.diff.aiming import aimed
 from fuzzer.diff.blocks import blocks_of
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.review import Reviewer
-from fuzzer.diff.sides import Subject, base_of
+from fuzzer.diff.sides import TorchChange, base_of
 from fuzzer.model.entries import Entry
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import Catalog
@@ -20,7 +20,7 @@ from fuzzer.model.review import Review
 from fuzzer.model.summary import Summary
 
 
-def prepared(harness: Harness, subject: Subject, plan: Plan, fixes: dict[str, Entry]) -> tuple[Plan, NewCampaign]:
+def prepared(harness: Harness, subject: TorchChange, plan: Plan, fixes: dict[str, Entry]) -> tuple[Plan, NewCampaign]:
     head = harness.runner
     base = base_of(head, subject)
     # A pass that the change removes keeps its cases.
@@ -34,7 +34,7 @@ def prepared(harness: Harness, subject: Subject, plan: Plan, fixes: dict[str, En
     return plan, functools.partial(Reviewer, Brief(subject, base, blocks, fixes, _rewrites_in(head.catalog)))
 
 
-def write_empty_review(subject: Subject, root: Path) -> None:
+def write_empty_review(subject: TorchChange, root: Path) -> None:
     """The summary for a patch that changes nothing. It takes no worker."""
     version, now = subject.base.version, datetime.now(UTC).isoformat(timespec="seconds")
     review = Review(base=version, notes=list(subject.notes))

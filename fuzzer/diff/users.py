@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from fuzzer.diff.owners import FUNCTIONS, Place, SourceFile
+from fuzzer.diff.owners import FUNCTIONS, CodePlace, SourceFile
 from fuzzer.diff.sides import Side
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import PassCode
@@ -26,7 +26,7 @@ class Use(NamedTuple):
 
     file: str
     lines: frozenset[int]
-    place: Place
+    place: CodePlace
 
 
 class _Binding(NamedTuple):

@@ -39,7 +39,7 @@ class Site(NamedTuple):
     function: str
 
 
-class Tally(NamedTuple):
+class CallCount(NamedTuple):
     """How often a function was entered from outside itself, and the work done until it returned."""
 
     entries: int
@@ -63,7 +63,7 @@ class Measurement:
     """After an overflow, `nestings` describes the stack that overflowed. `seconds` and `peak_bytes` are advisory."""
 
     ending: Ending
-    tallies: dict[Path, Tally] = field(default_factory=dict)
+    tallies: dict[Path, CallCount] = field(default_factory=dict)
     nestings: dict[Site, Nesting] = field(default_factory=dict)
     fired: tuple[str, ...] = ()
     detail: str = ""

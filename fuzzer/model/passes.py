@@ -112,7 +112,7 @@ class PassForm:
 
 
 @dataclass(frozen=True)
-class Survey:
+class PassSurvey:
     """What a pass tells of the graphs that it wants: its patterns that a case can spell, and the numbers in its code.
 
     The empty pattern stands for the operators that its code names.

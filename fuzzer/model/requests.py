@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 from fuzzer.model.case import Case, Ref
 from fuzzer.model.events import Rewrite, Source
 from fuzzer.model.outcomes import Outcome, Values
-from fuzzer.model.passes import Catalog, CustomPass, PassCode, Survey
+from fuzzer.model.passes import Catalog, CustomPass, PassCode, PassSurvey
 from fuzzer.model.routes import Route
 
 T_co = TypeVar("T_co", covariant=True)
@@ -118,7 +118,7 @@ class ReadParameters(Request[tuple[tuple[str, str], ...]]):
 
 
 @dataclass(frozen=True)
-class SurveyPass(Request[Survey]):
+class SurveyPass(Request[PassSurvey]):
     """What a pass declares, once it is loaded. `custom` has the pass unless it is torch's."""
 
     name: str

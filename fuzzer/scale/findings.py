@@ -19,7 +19,7 @@ from fuzzer.report.observed import Cost
 from fuzzer.scale import known
 from fuzzer.scale.measurer import Measurer
 from fuzzer.scale.suspects import Suspect
-from fuzzer.scale.verification import Fault
+from fuzzer.scale.verification import VerifiedGrowth
 from oracles import Kind
 
 
@@ -63,7 +63,9 @@ def _symptom(growth: Growth) -> str:
     return f"the work of {growth.function} is {growth.rate} ({fit})"
 
 
-def write_finding(measurer: Measurer, root: Path, fault: Fault, corpus: Sequence[Entry], count: int = 1) -> Finding:
+def write_finding(
+    measurer: Measurer, root: Path, fault: VerifiedGrowth, corpus: Sequence[Entry], count: int = 1
+) -> Finding:
     runner, suspect, amounts = measurer.runner, fault.suspect, dict(fault.points)
     site, motif = suspect.site, suspect.motif
     source = next((m.sources[site.function] for m in fault.costs.values() if site.function in m.sources), None)

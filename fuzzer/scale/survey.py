@@ -23,7 +23,7 @@ from fuzzer.scale.findings import write_finding
 from fuzzer.scale.measurer import Measurer
 from fuzzer.scale.random_motifs import random_motif
 from fuzzer.scale.suspects import Screening, Suspect, screen
-from fuzzer.scale.verification import Fault, verify
+from fuzzer.scale.verification import VerifiedGrowth, verify
 from oracles import Kind, Status
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ def grouped(measurer: Measurer, screenings: Iterable[Screening]) -> list[list[Su
 def verified(
     measurer: Measurer, groups: Sequence[list[Suspect]], root: Path, corpus: Sequence[Entry]
 ) -> Iterator[Finding]:
-    def first_fault(group: list[Suspect]) -> Fault | None:
+    def first_fault(group: list[Suspect]) -> VerifiedGrowth | None:
         others = {(suspect.motif.name, suspect.motif.case.device): suspect for suspect in reversed(group)}
         attempts = [suspect for suspect in group if suspect in others.values()][:MOTIFS_PER_SUSPECT]
         return next(filter(None, (verify(measurer, suspect) for suspect in attempts)), None)

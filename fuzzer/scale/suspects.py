@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fuzzer.model import curves
 from fuzzer.model.curves import Rate
-from fuzzer.model.measurements import PASS_MARK, STAGES, Ending, Measurement, Path, Site, Tally, site_of
+from fuzzer.model.measurements import PASS_MARK, STAGES, CallCount, Ending, Measurement, Path, Site, site_of
 from fuzzer.model.motif import Motif
 from fuzzer.scale.measurer import Measurer
 from oracles import Kind
@@ -128,8 +128,8 @@ def _responsible(measurements: Sequence[Measurement]) -> Iterator[Path]:
     for path in sorted(measurements[-1].tallies):
         children[path[:-1]].append(path)
 
-    def series(path: Path) -> list[Tally]:
-        return [measurement.tallies.get(path, Tally(0, 0)) for measurement in measurements]
+    def series(path: Path) -> list[CallCount]:
+        return [measurement.tallies.get(path, CallCount(0, 0)) for measurement in measurements]
 
     def own_excess(path: Path) -> float:
         entries, work = zip(*series(path), strict=True)

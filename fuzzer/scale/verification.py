@@ -21,7 +21,7 @@ SPARE_FRAMES = 100
 
 
 @dataclass(frozen=True)
-class Fault:
+class VerifiedGrowth:
     """A suspect that held. `points` are sizes with the work or the frames at each, and `costs` is advisory."""
 
     suspect: Suspect
@@ -29,7 +29,7 @@ class Fault:
     costs: dict[int, Measurement]
 
 
-def verify(measurer: Measurer, suspect: Suspect) -> Fault | None:
+def verify(measurer: Measurer, suspect: Suspect) -> VerifiedGrowth | None:
     """With as few passes switched on as will show it."""
     if suspect.kind is Kind.GROWTH and suspect.site.stage not in LATE_STAGES:
         measurer = measurer.without_lowering()
@@ -82,7 +82,7 @@ def _affordable(measurer: Measurer, motif: Motif, size: int) -> bool:
     return whole * whole < half * Measure(motif.grown(2 * size)).calls
 
 
-def _keeps_growing(measurer: Measurer, suspect: Suspect) -> Fault | None:
+def _keeps_growing(measurer: Measurer, suspect: Suspect) -> VerifiedGrowth | None:
     motif, site, sizes = suspect.motif, suspect.site, suspect.sizes
     if suspect.rate is Rate.EXPONENTIAL:
         step = sizes[0]
@@ -99,7 +99,7 @@ def _keeps_growing(measurer: Measurer, suspect: Suspect) -> Fault | None:
     if not measurer.finishes(motif, sizes):
         return None
     points = tuple(zip(sizes, measurer.work(motif, site, sizes), strict=True))
-    return Fault(suspect, points, {size: measurer.measure(motif, size) for size in sizes})
+    return VerifiedGrowth(suspect, points, {size: measurer.measure(motif, size) for size in sizes})
 
 
 def overflowing_size(suspect: Suspect) -> int:
@@ -107,7 +107,7 @@ def overflowing_size(suspect: Suspect) -> int:
     return suspect.onset + math.ceil(SPARE_FRAMES / suspect.weight)
 
 
-def _overflows(measurer: Measurer, suspect: Suspect) -> Fault | None:
+def _overflows(measurer: Measurer, suspect: Suspect) -> VerifiedGrowth | None:
     """Only the first overflow can be seen, and it may be in another function than the one that was predicted."""
     motif, sizes = suspect.motif, _larger(measurer, suspect)
     if not measurer.finishes(motif, sizes) or not (predicted := deepening(measurer, motif, sizes)):
@@ -127,4 +127,4 @@ def _overflows(measurer: Measurer, suspect: Suspect) -> Fault | None:
     fitted = last + math.ceil((overflow.nestings[site].frames - frames) * (last - before) / max(frames - fewer, 1))
     onset = min(first.onset, fitted) if seen == site else first.onset
     found = dataclasses.replace(first, site=site, onset=onset, sizes=(*sizes, size))
-    return Fault(found, points, costs | {size: overflow})
+    return VerifiedGrowth(found, points, costs | {size: overflow})

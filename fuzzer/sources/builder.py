@@ -9,7 +9,7 @@ from fuzzer.model.case import Arg, Input, Node, Ref, to_arg
 from fuzzer.model.operators import mutates
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources.draw import Draw
-from fuzzer.sources.stress import Aspect, Stress
+from fuzzer.sources.stress import Feature, Stress
 
 Shape = tuple[int, ...]
 MAX_ELEMENTS = 1 << 14
@@ -75,7 +75,7 @@ class Builder:
         """Of all inputs and results."""
         return self._computed + sum(math.prod(spec.layout.shape) for spec in self.inputs)
 
-    def odd(self, probability: float, aspect: Aspect | None = None) -> bool:
+    def odd(self, probability: float, aspect: Feature | None = None) -> bool:
         """Whether to do something unusual, which is usual in a case that stresses its `aspect`."""
         if aspect and self.stress.strikes(aspect):
             return True
@@ -86,9 +86,9 @@ class Builder:
         if (corner := self.stress.corner_size()) is not None:
             return corner
         repeats = self.inputs and self.inputs[-1].layout.shape and not self.stress.at_corner
-        if repeats and self.stress.strikes(Aspect.BROADCASTS):
+        if repeats and self.stress.strikes(Feature.BROADCASTS):
             size = self.detail.pick(self.inputs[-1].layout.shape)
-        elif self.stress.strikes(Aspect.SIZES):
+        elif self.stress.strikes(Feature.SIZES):
             size = self.stress.size()
         else:
             size = self.detail.weighted(_RARE_SIZES if self.odd(0.08) else _TILE_SIZES if self.tiling else _SIZES)

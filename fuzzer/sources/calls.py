@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Layout
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder
-from fuzzer.sources.stress import Aspect
+from fuzzer.sources.stress import Feature
 
 MAX_NODES = 16  # such cases need Dynamo, which is slow
 
@@ -16,7 +16,7 @@ MAX_NODES = 16  # such cases need Dynamo, which is slow
 def with_calls(b: Builder, case: Case) -> Case:
     if b.setting.frozen or len(case.nodes) > MAX_NODES or not case.inputs:
         return case
-    if Aspect.CALLS in b.stress.aspects:
+    if Feature.CALLS in b.stress.aspects:
         return _grown_and_shrunk(case)
     case = replace(case, dynamic=b.detail.chance(0.018))
     if not b.detail.chance(0.6 if case.dynamic else 0.2 if b.misaligning else 0.008):

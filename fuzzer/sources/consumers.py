@@ -6,7 +6,7 @@ from fuzzer.model.case import Const
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources import operands, spelling
 from fuzzer.sources.builder import Builder, Value
-from fuzzer.sources.stress import Aspect
+from fuzzer.sources.stress import Feature
 
 Consumer = Callable[[Builder, Value], Value]
 _BOUNDS: tuple[dict[str, float], ...] = ({"min": 0}, {"min": -1, "max": 1}, {"max": 0.5}, {"min": 0, "max": 6})
@@ -36,7 +36,7 @@ def with_scalar(b: Builder, x: Value) -> Value:
 
 def with_tensor(b: Builder, x: Value) -> Value:
     name = b.form.pick(("add", "mul", "sub", "div"))
-    shape = operands.broadcastable(b, x.shape) if b.odd(0.3, Aspect.BROADCASTS) else x.shape
+    shape = operands.broadcastable(b, x.shape) if b.odd(0.3, Feature.BROADCASTS) else x.shape
     dtype = b.other_dtype() if b.odd(0.1) else x.dtype
     if name == "div":
         return spelling.binary(b, name, x, operands.tensor(b, shape, dtype, positive=True))

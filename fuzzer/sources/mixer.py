@@ -15,7 +15,7 @@ from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
 from fuzzer.model.operators import name_of
-from fuzzer.model.passes import Survey, Target
+from fuzzer.model.passes import PassSurvey, Target
 from fuzzer.model.requests import Instantiate, SurveyPass
 from fuzzer.model.routes import Route, least_route, screening_route
 from fuzzer.model.vocabulary import FLOATS, OPTION_GROUPS
@@ -185,13 +185,13 @@ class Mixer:
     def _numbers(self, name: str) -> tuple[int, ...]:
         return self._survey(name).numbers if name in self._runner.catalog.targets else ()
 
-    def _read_survey(self, name: str) -> Survey:
+    def _read_survey(self, name: str) -> PassSurvey:
         try:
             return self._runner.executor.run(
                 SurveyPass(name, self._runner.custom), fresh=name in self._selection.custom
             )
         except WorkerLost:
-            return Survey()  # a pass that ends its worker does so again in its first case
+            return PassSurvey()  # a pass that ends its worker does so again in its first case
 
     def _weigh_patterns(self) -> dict[str, float]:
         """By genome's source."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fuzzer.model.case import Data, Fill, Input, Layout, Ref, dense_strides
 from fuzzer.model.vocabulary import FLOATS, NON_FINITE
 from fuzzer.sources.builder import Builder, Shape, Value
-from fuzzer.sources.stress import Aspect
+from fuzzer.sources.stress import Feature
 
 SCALARS = (2, 0.5, 0, -1, 3, 1, -0.5, 1.5, 0.0, 1.0, -2, 0.1, 7, 0.3)
 _OFFSETS = (1, 2, 3, 4, 5, 6, 7, 8, 16)
@@ -45,7 +45,7 @@ def operand(b: Builder, shape: Sequence[int], dtype: str | None = None) -> Value
 def weight(b: Builder, shape: Sequence[int], dtype: str | None = None) -> Value:
     """A weight or a bias. Passes tend to assume that it is an input which nothing else uses."""
     shape, dtype = tuple(shape), dtype or b.dtype
-    if not b.stress.strikes(Aspect.WEIGHTS):
+    if not b.stress.strikes(Feature.WEIGHTS):
         return tensor(b, shape, dtype, weight=True)
     alike = [spec for spec in b.inputs if (spec.layout.shape, spec.dtype) == (shape, dtype)]
     if alike and b.detail.chance(0.6):
@@ -73,24 +73,24 @@ def subject(b: Builder, rank: int) -> Value:
 
 def broadcastable(b: Builder, shape: Shape) -> Shape:
     """A shape that broadcasts to `shape`: any suffix of it, with some sizes made 1."""
-    whole = b.stress.at_corner or b.stress.strikes(Aspect.BROADCASTS)
+    whole = b.stress.at_corner or b.stress.strikes(Feature.BROADCASTS)
     suffix = shape if whole else shape[b.detail.integer(0, len(shape)) :]
     return tuple(1 if b.detail.chance(0.4) else size for size in suffix)
 
 
 def scalar(b: Builder, usual: Sequence[float] = SCALARS) -> float:
-    return b.stress.number() if b.stress.strikes(Aspect.NUMBERS) else b.detail.pick(usual)
+    return b.stress.number() if b.stress.strikes(Feature.NUMBERS) else b.detail.pick(usual)
 
 
 def _offset(b: Builder) -> int:
-    if b.stress.strikes(Aspect.OFFSETS):
+    if b.stress.strikes(Feature.OFFSETS):
         return b.stress.offset()
     return b.detail.pick(_OFFSETS) if (b.detail.chance(0.6) if b.misaligning else b.odd(0.025)) else 0
 
 
 def _layout(b: Builder, shape: Shape) -> tuple[Layout, bool]:
     offset = _offset(b)
-    if not shape or not (b.detail.chance(0.3) if b.misaligning else b.odd(0.05, Aspect.LAYOUTS)):
+    if not shape or not (b.detail.chance(0.3) if b.misaligning else b.odd(0.05, Feature.LAYOUTS)):
         return Layout(shape, None, offset), False
     style = b.detail.weighted({"permuted": 5, "padded": 3, "stepped": 1, "expanded": 1.5})
     if style == "permuted":

@@ -46,7 +46,7 @@ for _name in (*INFIX, *PREFIX):
     setattr(Tensor, f"__r{_name.strip('_')}__", _operator(_name, reflected=True))
 
 
-class Module:
+class Namespace:
     """`torch`, `F` or `aten`."""
 
     def __init__(self, b: Builder, name: str) -> None:
@@ -60,7 +60,7 @@ class Module:
 
 def modules(b: Builder) -> tuple[Any, Any]:
     """`torch` and `F`."""
-    return Module(b, "torch"), Module(b, "F")
+    return Namespace(b, "torch"), Namespace(b, "F")
 
 
 def call(b: Builder, op: str, *args: Any, **kwargs: Any) -> Any:

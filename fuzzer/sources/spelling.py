@@ -6,7 +6,7 @@ from typing import Any
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources import operands
 from fuzzer.sources.builder import Builder, Shape, Value, broadcast, promoted
-from fuzzer.sources.stress import Aspect
+from fuzzer.sources.stress import Feature
 
 ACTIVATIONS = {"relu": 5, "gelu": 2, "gelu_tanh": 2, "tanh": 1, "sigmoid": 1, "silu": 1}
 _ACTIVATION_SPELLINGS = {
@@ -54,9 +54,9 @@ def binary(b: Builder, name: str, x: Value, y: Value | float, kwargs: dict[str, 
 
 def scaling(b: Builder, names: Sequence[str] = ("alpha",), probability: float = 0.2) -> dict[str, Any]:
     """`alpha` and `beta` keywords, usually left out."""
-    if b.stress.strikes(Aspect.CORNERS):
+    if b.stress.strikes(Feature.CORNERS):
         return {b.detail.pick(names): 0}
-    return {name: operands.scalar(b, (0, *operands.SCALARS)) for name in names if b.odd(probability, Aspect.NUMBERS)}
+    return {name: operands.scalar(b, (0, *operands.SCALARS)) for name in names if b.odd(probability, Feature.NUMBERS)}
 
 
 def linear(b: Builder, x: Value, weight: Value, bias: Value | None) -> Value:

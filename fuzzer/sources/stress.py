@@ -10,7 +10,7 @@ from enum import Enum, auto
 from fuzzer.sources.draw import Draw
 
 
-class Aspect(Enum):
+class Feature(Enum):
     SIZES = auto()
     OFFSETS = auto()
     LAYOUTS = auto()
@@ -25,8 +25,8 @@ class Aspect(Enum):
 STRESSED_CHANCE = 0.5
 # The last two make a case several times as slow.
 _CASE_SHARES = {
-    Aspect.SIZES: 0.4, Aspect.OFFSETS: 0.18, Aspect.LAYOUTS: 0.15, Aspect.NUMBERS: 0.3, Aspect.BROADCASTS: 0.15,
-    Aspect.WEIGHTS: 0.2, Aspect.COUNTS: 0.15, Aspect.CALLS: 0.03, Aspect.CORNERS: 0.15,
+    Feature.SIZES: 0.4, Feature.OFFSETS: 0.18, Feature.LAYOUTS: 0.15, Feature.NUMBERS: 0.3, Feature.BROADCASTS: 0.15,
+    Feature.WEIGHTS: 0.2, Feature.COUNTS: 0.15, Feature.CALLS: 0.03, Feature.CORNERS: 0.15,
 }  # fmt: skip
 _SIZE_RANGES = {(1, 1): 2.0, (0, 0): 1.5, (9, 40): 3.0, (41, 130): 0.7}
 _TILES = (16, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
@@ -42,14 +42,14 @@ class Stress:
         self.aspects = {
             aspect for aspect, share in _CASE_SHARES.items() if thresholds is not None and draw.chance(share)
         }
-        self.at_corner = Aspect.CORNERS in self.aspects
+        self.at_corner = Feature.CORNERS in self.aspects
         if self.at_corner:
-            self.aspects |= {Aspect.NUMBERS, Aspect.BROADCASTS}
-            self.aspects -= {Aspect.SIZES}
+            self.aspects |= {Feature.NUMBERS, Feature.BROADCASTS}
+            self.aspects -= {Feature.SIZES}
         # Several dimensions take this one size, since thresholds often ask the same of all of them.
-        self._size = self._any_size() if Aspect.SIZES in self.aspects else 0
+        self._size = self._any_size() if Feature.SIZES in self.aspects else 0
 
-    def strikes(self, aspect: Aspect) -> bool:
+    def strikes(self, aspect: Feature) -> bool:
         """Whether the next value of this aspect is to come from here."""
         return aspect in self.aspects and self._draw.chance(STRESSED_CHANCE)
 

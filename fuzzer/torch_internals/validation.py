@@ -37,7 +37,7 @@ class Difference:
     is_located: bool = False
 
 
-class Value(NamedTuple):
+class NodeValue(NamedTuple):
     """A node's tensor, with its data and version from before any update."""
 
     tensor: Tensor
@@ -50,7 +50,7 @@ class Value(NamedTuple):
         return self.tensor._version != self.version
 
 
-Values = dict[Node, Value]
+Values = dict[Node, NodeValue]
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Validator:
 
         def keep(node: Node, result: Any) -> None:
             if isinstance(result, Tensor) and result.layout is torch.strided:
-                values[node] = Value(result, result.detach().clone(), result._version)
+                values[node] = NodeValue(result, result.detach().clone(), result._version)
 
         with contextlib.suppress(NodeRaised):
             self._function(snapshot, pre_grad, given, keep)(*copy.deepcopy(given).values())

@@ -14,7 +14,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 from fuzzer.model.events import Source
-from fuzzer.model.measurements import PASS_MARK, Nesting, Path, Site, Tally, site_of
+from fuzzer.model.measurements import PASS_MARK, CallCount, Nesting, Path, Site, site_of
 
 _INDUCTOR = "/torch/_inductor/"
 # These only pass a call on, so the function that uses them is the one to name.
@@ -138,11 +138,11 @@ class Meter:
             places += place.children.values()
         return places
 
-    def tallies(self) -> dict[Path, Tally]:
-        tallies: dict[Path, Tally] = {}
+    def tallies(self) -> dict[Path, CallCount]:
+        tallies: dict[Path, CallCount] = {}
         for place in reversed(self._places()):
             below = sum(tallies[child.path].work for child in place.children.values())
-            tallies[place.path] = Tally(place.entries, place.work + below)
+            tallies[place.path] = CallCount(place.entries, place.work + below)
         return tallies
 
     def nestings(self) -> dict[Site, Nesting]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import edits, files
 from fuzzer.model.case import Case
-from fuzzer.model.passes import CustomPass, Survey
+from fuzzer.model.passes import CustomPass, PassSurvey
 from fuzzer.model.requests import Instantiate, SurveyPass
 from fuzzer.model.vocabulary import FLOATS, is_gpu
 from fuzzer.torch_internals import custom, declarations, pattern_trees
@@ -25,11 +25,11 @@ TRIES = 25
 _FIRST_FUNCTIONALIZATION = {"enable_auto_functionalized_v2": False}
 
 
-def survey(request: SurveyPass) -> Survey:
+def survey(request: SurveyPass) -> PassSurvey:
     declared = _declared(request.name, request.custom)
     patterns = [name for name in declared.entries if _usable(declared, name)]
     by_operators = not declared.entries and any(map(pattern_trees.is_defined, declared.operators))
-    return Survey((*patterns, *[""] * by_operators), tuple(sorted(declared.numbers)))
+    return PassSurvey((*patterns, *[""] * by_operators), tuple(sorted(declared.numbers)))
 
 
 def instantiate(request: Instantiate) -> Case | None:

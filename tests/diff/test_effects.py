@@ -1,6 +1,6 @@
 import pytest
 
-from fuzzer.diff.control import Comparison
+from fuzzer.diff.control import CrossCheck
 from fuzzer.diff.effects import Sightings, with_effects
 from fuzzer.model.findings import Finding, Novelty
 from oracles import Kind
@@ -23,11 +23,11 @@ def effects(claimed=(), **trials):
 @pytest.mark.parametrize(
     ("seen", "effect"),
     [
-        ({"new": Comparison()}, "introduced"),
-        ({"new": Comparison(spared=False)}, "unchanged"),
-        ({"gone": Comparison()}, "fixed"),
-        ({"staying": Comparison(spared=False)}, "unchanged"),
-        ({"gone": Comparison(), "staying": Comparison(spared=False)}, "unchanged"),
+        ({"new": CrossCheck()}, "introduced"),
+        ({"new": CrossCheck(spared=False)}, "unchanged"),
+        ({"gone": CrossCheck()}, "fixed"),
+        ({"staying": CrossCheck(spared=False)}, "unchanged"),
+        ({"gone": CrossCheck(), "staying": CrossCheck(spared=False)}, "unchanged"),
     ],
     ids=["new", "seen on the base", "gone", "staying", "rarer"],
 )
@@ -37,5 +37,5 @@ def test_only_a_new_mistake_is_red(seen, effect):
 
 
 def test_a_claimed_cause_is_red_while_it_shows_after_the_change():
-    found = effects(claimed=["cause"], gone=Comparison(), staying=Comparison(spared=False))
+    found = effects(claimed=["cause"], gone=CrossCheck(), staying=CrossCheck(spared=False))
     assert {finding.id: finding.fails_run for finding in found} == {"gone": False, "staying": True}

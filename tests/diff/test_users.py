@@ -3,7 +3,7 @@
 import pytest
 
 from fuzzer.diff.blocks import blocks_between, tracing_of
-from fuzzer.diff.sides import Side, Subject
+from fuzzer.diff.sides import Side, TorchChange
 from fuzzer.model.events import Rewrite, jump_name
 from fuzzer.runner.installation import Installation
 
@@ -46,7 +46,7 @@ def blocks(tmp_path):
                 (tmp_path / name / path).parent.mkdir(parents=True, exist_ok=True)
                 (tmp_path / name / path).write_text(text)
             sides.append(Side(Installation(path=()), tmp_path / name))
-        return blocks_between(Subject(*sides, (file,), True), CODE, CODE)
+        return blocks_between(TorchChange(*sides, (file,), True), CODE, CODE)
 
     return of_change
 

@@ -3,7 +3,7 @@
 from fuzzer.sources import consumers, operands, spelling
 from fuzzer.sources.builder import Builder, Shape, Value
 from fuzzer.sources.recipes import recipe
-from fuzzer.sources.stress import Aspect
+from fuzzer.sources.stress import Feature
 
 _UNFUSE = ("unfuse_bias_add_to_pointwise",)
 _AIMS = ("addmm", "addmm_activation", *_UNFUSE)
@@ -13,7 +13,7 @@ def bias_for(b: Builder, shape: Shape, refusable: bool = False) -> Value:
     """Usually one value per column; else any shape that broadcasts, or one that the operator must refuse."""
     if refusable and b.odd(0.012):
         shape = b.detail.pick(((2, *shape), (1, *shape), (*shape[:-1], shape[-1] + 1)))
-    elif b.odd(0.4, Aspect.BROADCASTS):
+    elif b.odd(0.4, Feature.BROADCASTS):
         shape = operands.broadcastable(b, shape)
     elif not b.detail.chance(0.15):
         shape = shape[-1:]
@@ -35,7 +35,7 @@ def fused_affine(b: Builder, x: Value, columns: int) -> Value:
 def linear_affine(b: Builder, x: Value, columns: int) -> Value:
     weight = operands.weight(b, (columns, x.shape[-1]))
     shape: Shape = (columns,)
-    if b.odd(0.06, Aspect.BROADCASTS) and x.rank > 1:
+    if b.odd(0.06, Feature.BROADCASTS) and x.rank > 1:
         shape = b.detail.pick(((), (1,), (1, columns)))
     return spelling.linear(b, x, weight, None if b.odd(0.1) else operands.weight(b, shape))
 

@@ -2,7 +2,7 @@
 
 from fuzzer.sources import consumers, operands, spelling
 from fuzzer.sources.builder import Builder, Value
-from fuzzer.sources.groups import Group, draw_group
+from fuzzer.sources.groups import SiblingGroup, draw_group
 from fuzzer.sources.recipes import recipe
 
 _QUIRKS = {
@@ -11,7 +11,7 @@ _QUIRKS = {
 }  # fmt: skip
 
 
-def _branch(b: Builder, group: Group, i: int, x: Value, columns: int, style: str, earlier: list[Value]) -> Value:
+def _branch(b: Builder, group: SiblingGroup, i: int, x: Value, columns: int, style: str, earlier: list[Value]) -> Value:
     """One linear. `earlier` has the weights of the branches before it, and gets this one's."""
     columns += group.has("columns", i) * (1 + i % 3)
     shape = (columns, x.shape[-1]) if style.startswith("linear") else (x.shape[-1], columns)
@@ -69,7 +69,7 @@ def frozen_heads(b: Builder) -> list[Value]:
     """Projections of one input, as in attention. Freezing joins their constant weights."""
     quirk = b.form.pick(("", "", "bias shape", "columns", "alpha", "beta", "no bias", "input updated"))
     width = b.form.pick((3, 3, 2, 4))
-    group = Group(
+    group = SiblingGroup(
         width, quirk, frozenset(range(width)) if b.detail.chance(0.3) else frozenset({b.detail.integer(0, width - 1)})
     )
     style = b.form.pick(("linear bias", "linear", "addmm bias", "mm"))
@@ -85,7 +85,7 @@ def frozen_heads(b: Builder) -> list[Value]:
 @recipe("frozen", "binary_folding", "mkldnn_fusion", weight=0.35)
 def frozen_scale_and_shift(b: Builder) -> list[Value]:
     """A linear followed by arithmetic with constants, which freezing folds into its weights."""
-    group = Group(1, b.form.pick(("", "", "bias shape", "alpha", "beta")), frozenset({0}))
+    group = SiblingGroup(1, b.form.pick(("", "", "bias shape", "alpha", "beta")), frozenset({0}))
     style = b.form.pick(("linear bias", "linear", "addmm bias", "mm"))
     x = operands.subject(b, 3 if style.startswith("linear") and b.form.chance(0.3) else 2)
     y = _branch(b, group, 0, x, b.size(), style, [])

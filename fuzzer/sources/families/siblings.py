@@ -4,7 +4,7 @@ from typing import Any
 
 from fuzzer.sources import consumers, operands, spelling
 from fuzzer.sources.builder import Builder, Value
-from fuzzer.sources.groups import Group, draw_group
+from fuzzer.sources.groups import SiblingGroup, draw_group
 from fuzzer.sources.recipes import recipe
 
 _COMMON = {"dtype": 2.0, "shape": 0.5, "dependent": 1.2, "input updated": 1.5, "same input": 0.5}
@@ -23,7 +23,7 @@ _UNARY: dict[str, tuple[str, tuple[dict[str, Any], ...]]] = {
 }
 
 
-def _sources(b: Builder, group: Group, integers: bool = False) -> list[Value]:
+def _sources(b: Builder, group: SiblingGroup, integers: bool = False) -> list[Value]:
     """One operand for each member: inputs, or the pieces of one tensor."""
     x = operands.subject(b, b.form.weighted({2: 8, 1: 1, 3: 2, 0: 0.3}))
     origin = b.form.weighted({"inputs": 6, "split": 2, "unbind": 1})
@@ -46,16 +46,16 @@ def _sources(b: Builder, group: Group, integers: bool = False) -> list[Value]:
     return sources
 
 
-def _source(group: Group, i: int, sources: list[Value], results: list[Value]) -> Value:
+def _source(group: SiblingGroup, i: int, sources: list[Value], results: list[Value]) -> Value:
     return results[-1] if group.has("dependent", i) and results else sources[i]
 
 
-def _in_order_of_use(b: Builder, group: Group, results: list[Value]) -> list[Value]:
+def _in_order_of_use(b: Builder, group: SiblingGroup, results: list[Value]) -> list[Value]:
     """A fusion meets the members in this order, so it has to see a dependency from either end."""
     return results[::-1] if group.quirk == "dependent" and b.detail.chance(0.5) else results
 
 
-def _after(b: Builder, group: Group, i: int, source: Value) -> None:
+def _after(b: Builder, group: SiblingGroup, i: int, source: Value) -> None:
     if group.has("input updated", i) and (group.width < 20 or len(group.odd_members) == 1):
         consumers.update(b, source)
 

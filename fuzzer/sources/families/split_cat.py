@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from fuzzer.sources import consumers, operands, spelling
 from fuzzer.sources.builder import Builder, Shape, Value
 from fuzzer.sources.recipes import recipe
-from fuzzer.sources.stress import Aspect
+from fuzzer.sources.stress import Feature
 
 _DEFAULT_THRESHOLD = 10  # several passes wait for this many pieces, unless `threshold_to_cat` says otherwise
 
 
 def _count(b: Builder) -> int:
-    if b.stress.strikes(Aspect.COUNTS):
+    if b.stress.strikes(Feature.COUNTS):
         return b.stress.count()
     if b.odd(0.04):  # on both sides of the widths at which a pass may start another group
         return b.detail.pick((8, 16, 32)) + b.detail.pick((1, 0, 1, -1))
@@ -22,7 +22,7 @@ def _count(b: Builder) -> int:
 
 
 def _shape(b: Builder, rank: int) -> Shape:
-    return tuple(min(size, 9) or 1 for size in b.sizes(rank)) if not b.odd(0.03, Aspect.SIZES) else b.sizes(rank)
+    return tuple(min(size, 9) or 1 for size in b.sizes(rank)) if not b.odd(0.03, Feature.SIZES) else b.sizes(rank)
 
 
 def _usual_dim(b: Builder, rank: int) -> int:

@@ -13,7 +13,7 @@ GROWTH = 8
 _EXACT = (*INTEGERS, "bool")
 
 
-class Ending(NamedTuple):
+class LastStep(NamedTuple):
     write: Callable[[Strand], Any]
     dtypes: Sequence[str]
     ranks: range
@@ -26,8 +26,8 @@ class Ending(NamedTuple):
 
 def _group(
     dtypes: Sequence[str], *writes: Callable[[Strand], Any], low: int = 0, high: int = MAX_RANK, trains: bool = True
-) -> list[Ending]:
-    return [Ending(write, dtypes, range(low, high + 1), trains) for write in writes]
+) -> list[LastStep]:
+    return [LastStep(write, dtypes, range(low, high + 1), trains) for write in writes]
 
 
 def _any(s: Strand, names: str, *args: Any, **kwargs: Any) -> Any:

@@ -102,7 +102,7 @@ class Strand:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepKind:
     """It makes the end at most `growth` times as large. One that `ties` has gradients that are open among equals."""
 
     write: Callable[[Strand], None]
@@ -118,11 +118,11 @@ class Step:
         return fits and has_room and not (self.ties and s.b.setting.training)
 
 
-STEPS: list[Step] = []
+STEPS: list[StepKind] = []
 
 
 def step(
     weight: float, dtypes: Sequence[str] = ANY, low: int = 1, high: int = MAX_RANK, growth: int = 1, ties: bool = False
 ) -> Callable[[Callable[[Strand], None]], None]:
     """Registers a step for ends of these dtypes, and of ranks from `low` to `high`."""
-    return lambda write: STEPS.append(Step(write, weight, dtypes, range(low, high + 1), growth, ties))
+    return lambda write: STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties))
