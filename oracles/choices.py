@@ -63,8 +63,8 @@ def has_choice(name: str, given: dict[str, Any], result: Any) -> bool:
 
 def choose_again(name: str, given: dict[str, Any], result: Any, variant: int) -> None:
     """Overwrites the result of a call that `has_choice`. The first wins in variant 0, the last in 1, and then any."""
-    if name in _WRITES:
-        places, values = _writes(name, given) or ()
+    if name in _WRITES and (writes := _writes(name, given)):
+        places, values = writes
         order = _order(len(places), variant).flip(0)
         flat = result.flatten().to("cpu", copy=True).scatter_(0, places.cpu()[order], values.cpu()[order])
         result.copy_(flat.view(result.shape))

@@ -1,5 +1,6 @@
 """What the dispatch modes that watch or vary a run of eager have in common."""
 
+import functools
 from typing import Any
 
 import torch
@@ -27,7 +28,12 @@ class PlainCalls(TorchDispatchMode):
         kwargs = kwargs or {}
         if not isinstance(func, torch._ops.HigherOrderOperator):
             is_wrapped = any(map(is_traceable_wrapper_subclass_type, types))
-            return NotImplemented if is_wrapped else self.call(func, args, kwargs)
+            if is_wrapped:
+                return NotImplemented
+            if _is_whole_composite(func):
+                with self:
+                    return func._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            return self.call(func, args, kwargs)
         if "kernel" in func.name() or (plain := func.py_kernels.get(DispatchKey.CompositeExplicitAutograd)) is None:
             return self.call_opaque(func, args, kwargs)
         with self:
@@ -35,6 +41,14 @@ class PlainCalls(TorchDispatchMode):
                 return plain(*args, **kwargs)
             condition, if_true, if_false, operands = args
             return (if_true if condition else if_false)(*operands)
+
+
+def _is_whole_composite(op: Any) -> bool:
+    """Autograd takes these apart, so a mode meets them only in inference mode."""
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    if not (torch.is_inference_mode_enabled() and op.namespace == "aten" and torch._C._dispatch_has_kernel(op.name())):
+        return False
+    return has_kernel(DispatchKey.CompositeImplicitAutograd) and not has_kernel(DispatchKey.CPU)
 
 
 def name_of(op: Any) -> str:

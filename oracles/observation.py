@@ -60,6 +60,8 @@ def rerun_of(function: Function, make_inputs: InputMaker, gradients: bool) -> Re
 def dense_parts(tensor: Tensor) -> dict[str, Tensor]:
     """The plain tensors that hold its values, each with the path from it. A subclass has its inner tensors."""
     if is_traceable_wrapper_subclass(tensor):
+        if wait := getattr(tensor, "trigger_wait", None):  # the result of a collective
+            wait()
         inner = ((name, getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0])
         parts = ((name, dense_parts(part)) for name, part in inner if isinstance(part, Tensor))
         return {f".{name}{path}": part for name, below in parts for path, part in below.items()}

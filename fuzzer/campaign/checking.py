@@ -1,8 +1,8 @@
 """Gives each of a user's files a verdict. A file has passed only if all that it asked for was judged, and agreed."""
 
-import tempfile
+import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -11,12 +11,16 @@ from msgspec.structs import replace
 
 from fuzzer.campaign import given
 from fuzzer.campaign.investigation import Investigator
-from fuzzer.campaign.judging import judge_given
+from fuzzer.campaign.judging import Judged, judge_given, judge_rewrites
+from fuzzer.campaign.replays import Replay, Role
+from fuzzer.model import mapped
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError, Stopped
 from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
+from fuzzer.model.requests import Script
 from fuzzer.model.summary import FileResult, FileVerdict, Summary, visit_of
+from fuzzer.model.vocabulary import runs_kernels
 from fuzzer.triage.reduction import Effort
 from fuzzer.triage.workarounds import workaround
 from oracles import Status
@@ -63,96 +67,166 @@ class Checker:
         self._device, self._extra, self._compiles = device, extra, compiles
         self._effort = Effort(investigator.runner.executor.width, seconds, keeps_kind=True, on_progress=watcher.shrunk)
         self._tested: dict[str, bool] = {}  # each custom pass, and whether it fired in a case that got a verdict
+        self._stopped = threading.Event()
         self.summary = Summary(torch=investigator.runner.catalog.torch)
         self.refusals: list[str] = []
         self.devices: set[str] = set()
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._runner.executor.stop()
+
     def check(self, files: Sequence[Submitted]) -> None:
-        """Once the workers are stopped, what is left of the files is inconclusive."""
+        """Once it is stopped, what is left of the files is inconclusive."""
         self.summary.files = [FileResult(_as_text(file.name), FileVerdict.INCONCLUSIVE) for file in files]
-        for file, result in zip(files, self.summary.files, strict=True):
-            try:
-                if file.refusal:
-                    self._refuse(result, file.refusal)
-                else:
-                    self._watcher.doing(f"reading {result.file}")
-                    self._check_file(file, result)
-            except InputError as error:
-                self._refuse(result, f"{result.file}: {error}")
-            except Stopped:
-                self._doubt(result, "interrupted before all of it was examined")
+        with mapped.data_file() as data:
+            for file, result in zip(files, self.summary.files, strict=True):
+                try:
+                    if file.refusal:
+                        self._refuse(result, file.refusal)
+                    else:
+                        self._check(self._given(file, data), result)
+                except InputError as error:
+                    self._refuse(result, f"{result.file}: {error}")
+                except Stopped:
+                    self._doubt(result, "interrupted before all of it was examined")
         for name in (name for name, fired in self._tested.items() if not fired):
             self.summary.lacks_verdict(f"{name} never fired in a case that was judged, so this says nothing about it")
 
-    def check_captured(self, name: str, found: given.Given) -> FileVerdict:
+    def check_given(self, name: str, found: given.Given) -> None:
         self.summary.files.append(result := FileResult(name, FileVerdict.INCONCLUSIVE))
         self._check(found, result)
-        return result.verdict
 
-    def _check_file(self, file: Submitted, result: FileResult) -> None:
-        with tempfile.TemporaryDirectory(prefix="fusefuzz-data-") as folder:
-            path, options = Path(file.name), (self._device, self._extra, self._compiles, file.arguments, Path(folder))
-            self._check(given.collect(self._runner, path, file.case, *options), result)
+    def _given(self, file: Submitted, data: mapped.DataFile | None) -> given.Given:
+        if file.case:
+            return given.of_case(self._runner, file.case, self._device, self._extra)
+        if self._device:
+            self._runner.catalog.require_device(self._device)
+        self._watcher.doing(f"running {_as_text(file.name)}")
+        script = Script(Path(file.name).resolve(), file.arguments, data)
+        if self._compiles and runs_kernels(self._device or "cpu"):
+            return given.followed(self._runner, script, self._device, self._extra, self._stopped)
+        return given.captured(self._runner, script, self._device, self._extra)
 
     def _check(self, found: given.Given, result: FileResult) -> None:
         self._investigator.use(found.runner)  # two scripts may each have a pass of the same name
-        for refusal in found.refusals:
-            self._refuse(result, f"{result.file}: {refusal}")
-        for omission in found.omissions:
-            self._doubt(result, omission)
-        whole, several = not (found.refusals or found.omissions), len(found.cases) > 1
-        labels = [f"{result.file}{f' #{i + 1}' * several}" for i in range(len(found.cases))]
-        places = found.places or (dict[str, str](),) * len(labels)
-        outcomes = [self._judge(*each, result, whole) for each in zip(labels, found.cases, places, strict=True)]
-        result.not_judged += [*found.notes, *(f"not judged: {part}" for part in found.unjudged)]
-        self.summary.warnings += [_as_text(f"{result.file}: {note}") for note in result.not_judged]
-        if found.differences and result.verdict is not FileVerdict.FAILED:
-            result.verdict = FileVerdict.FAILED
-            self.summary.warnings += [
-                f"{result.file}: {d}; no part that a case can hold does" for d in found.differences
-            ]
-        if outcomes and all(outcome.status is Status.INVALID for outcome in outcomes):
-            raise InputError(f"eager and torch.compile both refuse it: {outcomes[0].detail}")
-        for label, outcome in zip(labels, outcomes, strict=True):
+        doubts = len(self.summary.no_verdict)
+        self._enter_transcript(found, result)
+        decided, explained = dict[str, Outcome](), set[int]()
+        for number, replay in enumerate(found.replays, 1):
+            label = f"{result.file} #{number}" if len(found.replays) > 1 else result.file
+            if replay.role is Role.DECIDES:
+                decided[label] = self._decide(label, replay, result)
+            elif replay.graph not in explained and self._examine(label, replay, found, result):
+                explained.add(replay.graph)
+        if decided and not found.was_judged and all(each.status is Status.INVALID for each in decided.values()):
+            raise InputError(f"eager and torch.compile both refuse it: {next(iter(decided.values())).detail}")
+        for label, outcome in decided.items():
             if outcome.status in (Status.INVALID, Status.INCONCLUSIVE):
                 self.summary.lacks_verdict(_as_text(f"{label} is {outcome.status}: {outcome.detail}"))
-        if not outcomes and found.unjudged:
-            self._doubt(result, "no part of it could be judged")
-        elif whole and not found.differences and all(outcome.status is Status.PASSED for outcome in outcomes):
+        is_whole = len(self.summary.no_verdict) == doubts and result.verdict is FileVerdict.INCONCLUSIVE
+        if is_whole and (decided or result.judged):
             result.verdict = FileVerdict.PASSED
-        if len(outcomes) != 1 or found.differences or not whole:
-            self._watcher.said(f"{result.file}: {result.verdict}")
+        elif is_whole:
+            self._doubt(result, "no part of it could be judged")
+        if result.wrong and not result.findings:
+            self._note(result, "no replay of its graphs shows the fault, so there is no repro")
+        if found.transcript.graphs or found.was_judged:
+            self._watcher.said(f"{result.file}: {_account_of_program(result, found.was_judged)}")
 
-    def _judge(self, label: str, case: Case, places: dict[str, str], result: FileResult, whole: bool) -> Outcome:
-        runner = self._investigator.runner
-        self._watcher.doing(f"compiling and judging {label}, which has {len(case.nodes)} operators")
-        judged = judge_given(runner, case, self._investigator.policy.shrinks, self._compiles)
-        failing, result.not_judged = judged.result, [*result.not_judged, *(f"not judged: {n}" for n in judged.notes)]
-        result.fired, result.validated = (
-            judged.fired + Counter(result.fired),
-            judged.validated + Counter(result.validated),
-        )
-        outcome, fired = failing.outcome, {rewrite.name for rewrite in failing.outcome.fired}
-        under_test = [name for name, target in runner.catalog.targets.items() if target.counts]
-        self.summary.count(visit_of(case, outcome, failing.route, runner.catalog, under_test))
-        self.devices.add(case.device)
+    def _enter_transcript(self, found: given.Given, result: FileResult) -> None:
+        seen = found.transcript
+        result.calls, result.judged = seen.calls, seen.judged
+        for wrong in seen.wrong:
+            result.verdict, result.wrong = FileVerdict.FAILED, [*result.wrong, _as_text(wrong.outline)]
+            self._watcher.said(_as_text(f"{result.file}: {wrong.detail}"))
+        for doubt in seen.doubts:
+            self._doubt(result, doubt)
+        if seen.ending and not seen.wrong:
+            self._doubt(result, f"{seen.ending}, so what it would have compiled after that was not judged")
+        for note in seen.notes:
+            self._note(result, note)
+        if found.was_judged and seen.graphs and not seen.graph_calls and not seen.wrong:
+            self._note(result, "none of its graphs was seen to reach Inductor")
+        rests_on_replays = not found.was_judged or self._extra or any(r.role is Role.DECIDES for r in found.replays)
+        for refusal in found.refusals:
+            if rests_on_replays:
+                self._refuse(result, f"{result.file}: {refusal}")
+            else:
+                self._note(result, refusal)
+        for call in (call for call in seen.graph_calls if call.left_out and rests_on_replays):
+            self._note(result, f"not judged in a replay: graph {call.graph}: {', '.join(call.left_out)}")
+
+    def _decide(self, label: str, replay: Replay, result: FileResult) -> Outcome:
+        case = replay.case
+        for omission in replay.omissions:
+            self._doubt(result, omission)
+        judged = self._replayed(label, case)
+        outcome = judged.result.outcome
         for name in case.extra_passes:
-            tested = outcome.status is Status.FAILED or (outcome.status is Status.PASSED and name in fired)
+            fired = name in {rewrite.name for rewrite in outcome.fired}
+            tested = outcome.status is Status.FAILED or (outcome.status is Status.PASSED and fired)
             self._tested[name] = self._tested.get(name, False) or tested
-        self._watcher.said(f"{label}: {_account(outcome, case.device, whole)}")
+        self._watcher.said(f"{label}: {_account(outcome, case.device, not replay.omissions)}")
         if judged.fired and outcome.status is Status.PASSED:
-            counts = ", ".join(f"{name} {judged.validated[name]} of {count}" for name, count in judged.fired.items())
-            self._watcher.said(f"  rewrites validated: {counts}")
+            self._watcher.said(f"  {_account_of_rewrites(judged.fired, judged.validated)}")
+        for note in judged.notes:
+            self._note(result, f"not judged: {note}")
+        self._enter(judged, replay, result)
+        return outcome
+
+    def _examine(self, label: str, replay: Replay, found: given.Given, result: FileResult) -> bool:
+        """Whether it shows a fault that the program has. A replay alone makes no program right."""
+        case, seen = replay.case, found.transcript
+        self.devices.add(case.device)
+        try:
+            if replay.role is Role.EXPLAINS:
+                judged = self._replayed(label, case)
+            else:
+                self._watcher.doing(f"validating the rewrites of {label}, which has {len(case.nodes)} operators")
+                may_hide = seen.inexact and not replay.omissions
+                judged = judge_rewrites(self._investigator.runner, case, may_hide, seen.gradients)
+        except InputError as error:
+            self._note(result, f"graph {replay.graph} could not be replayed: {error}")
+            return False
+        outcome = judged.result.outcome
+        if outcome.failure and replay.role is Role.EXPLAINS and replay.omissions and not seen.wrong:
+            return False
         if outcome.failure:
+            self._watcher.said(f"{label}: its replay {_account(outcome, case.device, True)}")
+        for name in set(case.extra_passes) - {rewrite.name for rewrite in outcome.fired}:
+            self._note(result, f"{name} did not fire in graph {replay.graph}")
+        self._enter(judged, replay, result)
+        return outcome.failure is not None
+
+    def _replayed(self, label: str, case: Case) -> Judged:
+        runner = self._investigator.runner
+        if self._compiles:
+            runner.catalog.require_device(case.device)
+            runner.require_compiler(case.device)
+        self._watcher.doing(f"compiling and judging {label}, which has {len(case.nodes)} operators")
+        return judge_given(runner, case, self._investigator.policy.shrinks, self._compiles)
+
+    def _enter(self, judged: Judged, replay: Replay, result: FileResult) -> None:
+        case, failing, catalog = replay.case, judged.result, self._investigator.runner.catalog
+        result.fired = judged.fired + Counter(result.fired)
+        result.validated = judged.validated + Counter(result.validated)
+        under_test = [name for name, target in catalog.targets.items() if target.counts]
+        self.summary.count(visit_of(case, failing.outcome, failing.route, catalog, under_test))
+        self.devices.add(case.device)
+        if failing.outcome.failure:
             result.verdict = FileVerdict.FAILED
             self.summary.cases.untriaged += 1
             name = self._investigator.investigate(failing, self._effort)
             self.summary.cases.untriaged -= 1
             finding = self._investigator.count(name, case)
             result.findings = list(dict.fromkeys((*result.findings, name)))
-            if places and not finding.in_program:
-                self._advise(finding, case, places, outcome)
-        return outcome
+            if replay.places and not finding.in_program:
+                self._advise(finding, case, replay.places, failing.outcome)
 
     def _advise(self, finding: Finding, case: Case, places: dict[str, str], outcome: Outcome) -> None:
         event = outcome.failure and outcome.failure.event
@@ -173,6 +247,11 @@ class Checker:
         self.refusals.append(_as_text(message))
         self.summary.warnings.append(_as_text(message))
 
+    def _note(self, result: FileResult, note: str) -> None:
+        if (text := _as_text(note)) not in result.not_judged:
+            result.not_judged = [*result.not_judged, text]
+            self.summary.warnings.append(f"{result.file}: {text}")
+
     def _doubt(self, result: FileResult, reason: str) -> None:
         self.summary.lacks_verdict(_as_text(f"{result.file}: {reason}"))
 
@@ -184,6 +263,18 @@ def _account(outcome: Outcome, device: str, whole: bool) -> str:
     status = "no difference in a partial replay" if outcome.status is Status.PASSED and not whole else outcome.status
     detail = outcome.failure.detail if outcome.failure else outcome.detail
     return f"{status} on {device}{f' ({passes} fired)' * bool(passes)}{f': {detail}' * bool(detail)}"
+
+
+def _account_of_program(result: FileResult, was_judged: bool) -> str:
+    if not was_judged:
+        return f"{result.verdict}, by replays of its graphs"
+    account = f"{result.verdict}; {result.judged} of {result.calls} compiled calls were compared with eager"
+    return f"{account}; {_account_of_rewrites(result.fired, result.validated)}" if result.fired else account
+
+
+def _account_of_rewrites(fired: Mapping[str, int], validated: Mapping[str, int]) -> str:
+    counts = (f"{name} {validated.get(name, 0)} of {count}" for name, count in fired.items())
+    return f"rewrites validated: {', '.join(counts)}"
 
 
 def _as_text(text: str) -> str:

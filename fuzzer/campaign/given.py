@@ -2,25 +2,43 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from msgspec.structs import replace
-
+from fuzzer.campaign.replays import Replay, placed, replays_of
 from fuzzer.model import entries, files, storage
 from fuzzer.model.case import FORMAT, Case
 from fuzzer.model.errors import InputError, WorkerLost, unknown
-from fuzzer.model.requests import EXPORTED, Captured, CaptureScript
+from fuzzer.model.operators import is_custom
+from fuzzer.model.passes import CustomPass, Stage
+from fuzzer.model.requests import EXPORTED, CaptureScript, Script
+from fuzzer.model.transcript import Transcript
 from fuzzer.model.vocabulary import OPTION_GROUPS
+from fuzzer.runner import following
 from fuzzer.runner.runner import Runner
 
 
-@dataclass(frozen=True, kw_only=True)
-class Given(Captured):
-    """The cases of one file, and a runner that knows their passes."""
+@dataclass(frozen=True)
+class Given:
+    """What there is to judge in one file, and a runner that knows its passes.
+
+    A script has a `transcript`, and `was_judged` if that comes from its real compiled calls.
+    """
 
     runner: Runner
+    replays: tuple[Replay, ...]
+    transcript: Transcript = field(default_factory=Transcript)
+    was_judged: bool = False
+
+    @property
+    def cases(self) -> tuple[Case, ...]:
+        return tuple(replay.case for replay in self.replays)
+
+    @property
+    def refusals(self) -> list[str]:
+        return list(dict.fromkeys(call.refusal for call in self.transcript.graph_calls if call.refusal))
 
 
 def read(path: Path) -> Case | None:
@@ -41,60 +59,60 @@ def read(path: Path) -> Case | None:
     return entries.from_document(document, path).case if "records" in document else files.from_document(document, path)
 
 
-def collect(
-    runner: Runner,
-    path: Path,
-    case: Case | None,
-    device: str | None,
-    extra: Sequence[str],
-    compiles: bool = True,
-    arguments: Sequence[str] = (),
-    folder: Path | None = None,
-) -> Given:
-    """What there is to judge in a file, on `device` and with the `extra` passes. Raises InputError to refuse it.
-
-    With a `folder`, a script's cases keep their large data there.
-    """
-    if case is not None:
-        _check_passes(runner, case)
-    found = (
-        Given((case,), runner=runner)
-        if case
-        else _captured(runner, CaptureScript(path.resolve(), tuple(arguments), folder))
-    )
-    cases = tuple(
-        replace(each, device=device or each.device, extra_passes=tuple(dict.fromkeys((*each.extra_passes, *extra))))
-        for each in found.cases
-    )
-    for each in cases if compiles else ():
-        runner.catalog.require_device(each.device)
-        runner.require_compiler(each.device)
-    return dataclasses.replace(found, cases=cases)
+def of_case(runner: Runner, case: Case, device: str | None = None, extra: Sequence[str] = ()) -> Given:
+    _check_passes(runner, case)
+    return Given(runner, (Replay(placed(case, device, extra)),))
 
 
-def _captured(runner: Runner, request: CaptureScript) -> Given:
+def captured(runner: Runner, script: Script, device: str | None = None, extra: Sequence[str] = ()) -> Given:
+    """Its graphs run in eager, and only their replays will be judged. Raises InputError to refuse it."""
     try:
-        captured = runner.executor.run(request, fresh=True)
+        transcript = runner.executor.run(CaptureScript(script), fresh=True)
     except WorkerLost as lost:
         raise InputError(f"the script could not be followed to its end: {lost.reason}") from None
-    if not (captured.cases or captured.refusals or captured.notes or captured.unjudged or captured.differences):
-        why = captured.ending or "it ended without calling a function compiled with Inductor"
-        raise InputError(f"the script compiled nothing: {why}")
-    return of_captured(runner, captured)
+    if not transcript.graph_calls:
+        raise _compiled_nothing(transcript)
+    return of_transcript(runner, transcript, False, device, extra, script.path)
 
 
-def of_captured(runner: Runner, captured: Captured) -> Given:
-    own, omissions = {custom.name: custom for custom in captured.custom}, list(captured.omissions)
-    if captured.ending:
-        omissions.append(f"{captured.ending}, so what it would have compiled after that was not judged")
-    omissions += [
+def followed(
+    runner: Runner, script: Script, device: str | None, extra: Sequence[str], stopped: threading.Event
+) -> Given:
+    """It runs as it is, and its compiled calls are judged. Raises InputError to refuse it."""
+    transcript = following.follow(dataclasses.replace(script, keeps_all=bool(device or extra)), stopped)
+    if not (transcript.graphs or transcript.wrong or transcript.doubts):
+        raise _compiled_nothing(transcript)
+    return of_transcript(runner, transcript, True, device, extra, script.path)
+
+
+def of_transcript(
+    runner: Runner,
+    transcript: Transcript,
+    was_judged: bool,
+    device: str | None = None,
+    extra: Sequence[str] = (),
+    path: Path | None = None,
+) -> Given:
+    """`path` is the script's, which may define operators."""
+    replays = replays_of(transcript, device, extra, was_judged)
+    own = {custom.name: custom for call in transcript.graph_calls for custom in call.custom}
+    calls_own = any(is_custom(node) for replay in replays for node in replay.case.nodes)
+    if path and calls_own and not any(Path(each.code.path) == path for each in own.values()):
+        library = CustomPass.from_file(path, "", Stage.POST_GRAD_PRE, name=f"operators of {path.name}")
+        own[library.name] = library
+    transcript.doubts += [
         f"its own pass {other.name} took the place of the one from {other.path} at stage {other.stage}"
         for other in runner.custom
         if own.get(other.name, other) != other
     ]
     custom = (*own.values(), *(other for other in runner.custom if other.name not in own))
-    runner = dataclasses.replace(runner, custom=custom, catalog=runner.catalog.with_extra(captured.custom))
-    return Given(**vars(dataclasses.replace(captured, omissions=tuple(omissions))), runner=runner)
+    runner = dataclasses.replace(runner, custom=custom, catalog=runner.catalog.with_extra(tuple(own.values())))
+    return Given(runner, tuple(replays), transcript, was_judged)
+
+
+def _compiled_nothing(transcript: Transcript) -> InputError:
+    why = transcript.ending or "it ended without calling a function compiled with Inductor"
+    return InputError(f"the script compiled nothing: {why}")
 
 
 def _check_passes(runner: Runner, case: Case) -> None:

@@ -1,6 +1,6 @@
 """Judges a case that a user brought: as a whole, and each of its rewrites alone on the values that reach it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ LARGE_NODES, LARGE_ELEMENTS = 60, 1 << 22
 class Judged:
     """`result` has the failure, if there is one, and its case may be a region of the one that was given.
 
-    By pass: how often it `fired`, and how many of those rewrites were `validated` in a region of their form.
+    By pass: how often it `fired`, and how many of those rewrites were `validated`.
     `notes` say what was not judged.
     """
 
@@ -37,7 +37,7 @@ class Judged:
 
 def judge_given(runner: Runner, case: Case, to_shrink: bool, compiles: bool = True) -> Judged:
     """With plain torch.compile if it `compiles` and the device is real."""
-    if len(case.nodes) <= LARGE_NODES and sum(storage_sizes(case.inputs).values()) <= LARGE_ELEMENTS:
+    if not _is_large(case):
         whole = _whole(runner, case, compiles)
         fired = Counter(rewrite.name for rewrite, _ in whole.outcome.regions)
         judged = Judged(whole, fired, fired if whole.outcome.status is Status.PASSED else Counter())
@@ -55,6 +55,34 @@ def judge_given(runner: Runner, case: Case, to_shrink: bool, compiles: bool = Tr
         elif not judged.notes:
             judged.notes = [f"its generated code: {whole.outcome.detail}"]
     return judged
+
+
+def judge_rewrites(runner: Runner, case: Case, may_hide_faults: bool, has_gradients: bool) -> Judged:
+    """For a graph whose real calls agreed with eager, and which therefore fails in only two ways.
+
+    One is a fault of a custom pass. The other needs a bound of rounding that `may_hide_faults`: a region fails on the
+    values that reach it, also under plain torch.compile.
+    """
+    judged = (
+        _by_regions(runner, Judged(_screened(runner, case)))
+        if _is_large(case)
+        else judge_given(runner, case, False, False)
+    )
+    result, failure = judged.result, judged.result.outcome.failure
+    if failure is None:
+        return judged
+    culprit = failure.event.rewrite if failure.event else failure.inside
+    if culprit and culprit.name in case.extra_passes:
+        return judged
+    could_be_hidden = may_hide_faults and result.case != case and (has_gradients or failure.kind is not Kind.GRADIENT)
+    if could_be_hidden and runner.probe(result.case, Route.COMPILE, patience=PATIENCE).failure:
+        return judged
+    outcome = Outcome(Status.INCONCLUSIVE, fired=result.outcome.fired, detail="only its replay fails")
+    return Judged(Failing(case, outcome, result.route), judged.fired, judged.validated)
+
+
+def _is_large(case: Case) -> bool:
+    return len(case.nodes) > LARGE_NODES or sum(storage_sizes(case.inputs).values()) > LARGE_ELEMENTS
 
 
 def _whole(runner: Runner, case: Case, compiles: bool) -> Failing:
@@ -84,24 +112,18 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
     """A region that fails takes the place of the whole. If none does, a whole without a verdict has passed."""
     whole, doubtful = judged.result, False
     judged.fired, judged.validated = Counter(rewrite.name for rewrite, _ in whole.outcome.regions), Counter()
-    forms: dict[tuple[str, object], list[frozenset[str]]] = {}
+    rewrites = defaultdict[frozenset[str], Counter[str]](Counter)
     for rewrite, names in (region for region in whole.outcome.regions if region[1]):
-        nodes = spanned(whole.case, names)
-        forms.setdefault((rewrite.name, tuple(node.op for node in nodes)), []).append(frozenset(n.name for n in nodes))
-    chosen = {names for members in forms.values() for names in (members[0], members[-1])}
-    outcomes: dict[frozenset[str], Outcome] = {}
-    for names, region in _cut(runner, whole.case, sorted(chosen, key=lambda names: (len(names), sorted(names)))):
+        rewrites[frozenset(node.name for node in spanned(whole.case, names))][rewrite.name] += 1
+    for names, region in _cut(runner, whole.case, sorted(rewrites, key=lambda names: (len(names), sorted(names)))):
         route = max(least_route(region), Route.TRACE)
-        outcomes[names] = outcome = runner.probe(region, route, patience=PATIENCE)
+        outcome = runner.probe(region, route, regions=True, patience=PATIENCE)
         if outcome.failure and outcome.failure.event and not _agrees(outcome):
             judged.result = Failing(region, outcome, route)
             return judged
-    for (name, _), members in forms.items():
-        tried = [outcomes[names] for names in members if names in outcomes]
-        again = [outcome for outcome in tried if name in {rewrite.name for rewrite in outcome.fired}]
-        unsure = not all(map(_agrees, tried))
-        judged.validated[name] += len(members) * (bool(again) and not unsure)
-        doubtful = doubtful or unsure
+        if _agrees(outcome):
+            judged.validated += rewrites[names] & Counter(rewrite.name for rewrite, _ in outcome.regions)
+        doubtful = doubtful or not _agrees(outcome)
     if whole.outcome.status is Status.INCONCLUSIVE and +judged.validated and not doubtful:
         judged.notes.append(f"the program as a whole, and its generated code: {whole.outcome.detail}")
         judged.result = Failing(whole.case, Outcome(Status.PASSED, fired=whole.outcome.fired), whole.route)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from fuzzer.campaign import given
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
+from fuzzer.model.requests import Script
 from fuzzer.model.vocabulary import device_kind, real_device
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.examples import seeds_of
@@ -31,7 +32,10 @@ def read_examples(runner: Runner, selection: Selection) -> Seeds:
     files = {Path(name): given.read(Path(name)) for name in selection.examples}
     for path, case in sorted(files.items(), key=lambda item: item[1] is not None):
         try:
-            found = given.collect(runner, path, case, None, selection.custom, compiles=False)
+            if case:
+                found = given.of_case(runner, case, extra=selection.custom)
+            else:
+                found = given.captured(runner, Script(path.resolve()), extra=selection.custom)
             runner = found.runner
             cases = [placed for each in found.cases for placed in _placed(each, selection.devices)]
             own = seeds_of(runner, cases, Generator(runner.catalog, selection).under_test)

@@ -18,7 +18,6 @@ from fuzzer.model import entries
 from fuzzer.model.errors import InputError
 from fuzzer.model.summary import FileVerdict, Summary
 from fuzzer.model.vocabulary import device_name
-from fuzzer.runner.executor import Executor
 
 IDENTIFY_SECONDS = 30.0
 Pythons = Annotated[
@@ -42,7 +41,7 @@ def check(
     corpus: shared.Corpora = None,
     strict: shared.Strict = True,
 ) -> None:
-    """Judge cases or scripts with plain torch.compile, and name the pass at fault."""
+    """Compare what a script or a case compiles with eager, and name the pass at fault."""
     folders = shared.corpus_folders(no_corpus, corpus)
     _examine(
         "check",
@@ -112,8 +111,9 @@ def _examine(
     with harnessed(command, out, workers, ("cpu",) if on_cpu else None, custom) as harness:
         policy = Policy(shrinks)
         investigator = Investigator(harness.runner, harness.root, policy, entries.load_all(corpus))
-        with _stopped_by_interrupt(harness.runner.executor), display.progress() as status:
+        with display.progress() as status, contextlib.ExitStack() as stack:
             checker = Checker(investigator, device, [each.name for each in custom], seconds, display.CheckView(status))
+            stack.enter_context(_stopped_by_interrupt(checker))
             summary = checker.summary
             try:
                 checker.check(files)
@@ -123,8 +123,8 @@ def _examine(
                     investigator.findings[name] = repro_runs.tried_on(finding, harness.root / finding.dir, pythons)
             finally:
                 summary.findings, harness.devices = list(investigator.findings.values()), sorted(checker.devices)
-                harness.summary = summary if out or summary.cases.run else None
-    if summary.cases.run:
+                harness.summary = summary if out or _has_results(summary) else None
+    if _has_results(summary):
         _print_findings(summary, harness.root, with_script=shrinks)
         display.print_tally(summary, harness.root)
     display.print_warnings(warning for warning in summary.warnings if warning not in checker.refusals)
@@ -134,9 +134,13 @@ def _examine(
         if problems:
             display.errors.print(f"error: {problems}")
         raise typer.Exit(1)
-    if problems or not (summary.cases.run or any(result.not_judged for result in summary.files)):
+    if problems or not (_has_results(summary) or (summary.no_verdict and not checker.is_stopped)):
         raise InputError(problems or "interrupted before any case was judged")
     raise typer.Exit(shared.NO_VERDICT if strict and summary.no_verdict else 0)
+
+
+def _has_results(summary: Summary) -> bool:
+    return bool(summary.cases.run) or any(result.calls or result.wrong for result in summary.files)
 
 
 def _print_findings(summary: Summary, root: Path, with_script: bool) -> None:
@@ -160,9 +164,9 @@ def _print_findings(summary: Summary, root: Path, with_script: bool) -> None:
 
 
 @contextlib.contextmanager
-def _stopped_by_interrupt(executor: Executor) -> Iterator[None]:
+def _stopped_by_interrupt(checker: Checker) -> Iterator[None]:
     """Ctrl-C stops the workers, after which the best so far is written."""
-    before = signal.signal(signal.SIGINT, lambda *_: executor.stop())
+    before = signal.signal(signal.SIGINT, lambda *_: checker.stop())
     try:
         yield
     finally:

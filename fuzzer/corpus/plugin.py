@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--fusefuzz-level",
         choices=("passes", "compile"),
-        help="passes: never generate code. compile: try every entry with plain torch.compile.",
+        help="passes: judge no generated code. compile: try every entry with plain torch.compile.",
     )
     group.addoption("--fusefuzz-growth", action="store_true", help="Also measure the entries about growth.")
     group.addoption(
@@ -50,7 +50,7 @@ def pytest_runtest_call(item: pytest.Item) -> Iterator[None]:
     import fuzzer
 
     def validated() -> None:
-        with fuzzer.validating(save=save):
+        with fuzzer.validating(level=item.config.getoption("fusefuzz_level") or "compile", save=save):
             run()
 
     vars(item)["runtest"] = validated

@@ -6,9 +6,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 from fuzzer.model.case import Case, Ref
 from fuzzer.model.events import Rewrite
+from fuzzer.model.mapped import DataFile
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog, CustomPass, PassCode, Survey
 from fuzzer.model.routes import Route
+from fuzzer.model.transcript import Transcript
 
 T_co = TypeVar("T_co", covariant=True)
 # CPU seconds for one probe. They only end runs that are stuck; `fusefuzz scale` finds mere slowness.
@@ -203,36 +205,23 @@ class CountBranches(Request[dict[str, tuple[int, int]]]):
 
 
 @dataclass(frozen=True)
-class Captured:
-    """`refusals` say why a graph is not among `cases`. `ending` says how the script ended, if not normally.
+class Script:
+    """A program of the user's. The cases of its graphs keep large values in `data`.
 
-    `omissions` say what else the cases lack of what the script did: settings, patterns or calls. `notes` name
-    what was cut out of them and judged only in the whole graph, and `unjudged` what was not judged at all.
-    `differences` say how a graph with such a part went wrong when it was compiled whole.
-    `places` has, by the names of nodes, where each case's calls stand in the user's program.
-    """
-
-    cases: tuple[Case, ...]
-    custom: tuple[CustomPass, ...] = ()
-    refusals: tuple[str, ...] = ()
-    ending: str | None = None
-    omissions: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    unjudged: tuple[str, ...] = ()
-    differences: tuple[str, ...] = ()
-    places: tuple[dict[str, str], ...] = ()
-
-
-@dataclass(frozen=True)
-class CaptureScript(Request[Captured]):
-    """For a fresh worker. The script's graphs run in eager, so it gets past any fault of the compiler.
-
-    With a `folder`, which all workers have to share, the cases keep their large data there.
+    If it `keeps_all`, cases are made of many calls of each graph, and otherwise of the first and of wrong ones.
     """
 
     path: Path
     arguments: tuple[str, ...] = ()
-    folder: Path | None = None
+    data: DataFile | None = None
+    keeps_all: bool = False
+
+
+@dataclass(frozen=True)
+class CaptureScript(Request[Transcript]):
+    """For a fresh worker. The script's graphs run in eager, and no call is judged."""
+
+    script: Script
 
     @property
     def seconds(self) -> float:

@@ -1,107 +1,288 @@
-"""Stands in for Inductor while a user's script runs, and reads how Inductor would have been set up."""
+"""Stands between a user's program and what it compiles: functions, Dynamo's graphs, Inductor's graphs, and packages.
+
+The hooks stay once they are installed, since Dynamo keeps what they have wrapped. Without a listener they do nothing.
+"""
 
 import contextlib
-import copy
+import functools
+import gc
+import hashlib
+import io
 import sys
-import traceback
+import threading
+import types
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-from unittest import mock
+from copy import deepcopy
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol, cast
 
 import torch
-from torch._functorch import config as functorch_config
-from torch._inductor import compile_fx, config, pattern_matcher
+from torch._C._dynamo.eval_frame import set_eval_frame
+from torch._dynamo import eval_frame, output_graph
+from torch._inductor import compile_fx, package
+from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
 
-from fuzzer.model.passes import Stage
+from fuzzer.torch_internals import setups
+from fuzzer.torch_internals.setups import Setup
 
-# Gives what to call in a graph's place. It is also given Inductor's settings that differ from the defaults, and the
-# names of whatever else the script has changed about compilation.
-# Its last argument gives the graph as Inductor really compiles it.
-Compile = Callable[[], Callable[..., Any]]
-OnGraph = Callable[[GraphModule, Sequence[Any], dict[str, Any], list[str], Compile], Callable[..., Any]]
-HOOKS = {stage.hook: stage for stage in Stage} | {"joint_custom_pre_pass": Stage.JOINT}
+Function = Callable[..., Any]
+# These call torch.compile to run an operator in eager.
+_OWN_USERS = ("torch._higher_order_ops", "torch.nn.attention.flex_attention")
+
+
+class Form(Enum):
+    FUNCTION = "function"
+    GRAPH = "graph"
+    INDUCTOR_GRAPH = "Inductor's graph"
+    PACKAGE = "package"
+
+
+@dataclass(eq=False)
+class Compiled:
+    """Something that the program calls, and the `reference` that should do the same. A package may have none.
+
+    A graph has the `backend` that compiled it, under `setup`. A function that `predates` the hooks may run graphs
+    which they do not see.
+    """
+
+    form: Form
+    name: str
+    reference: Any
+    backend: Function | None = None
+    setup: Setup | None = None
+    predates: bool = False
+
+    @property
+    def is_graph(self) -> bool:
+        return self.form in (Form.GRAPH, Form.INDUCTOR_GRAPH)
+
+
+_COMPILED_AUTOGRAD = Compiled(Form.FUNCTION, "compiled autograd", None)
+
+
+class Listener(Protocol):
+    """Unless it `compiles`, Inductor's graphs run in eager."""
+
+    compiles: bool
+
+    def on_graph(self, compiled: Compiled, examples: Sequence[Any]) -> None:
+        """Before a backend is given the graph."""
+
+    def on_call(self, compiled: Compiled, real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Has to call `real`."""
+
+
+class _Thread(threading.local):
+    is_unheard = False
+
+
+_listeners: list[Listener] = []
+_thread = _Thread()
+_exported: dict[bytes, Any] = {}
 
 
 @contextlib.contextmanager
-def intercepting(on_graph: OnGraph) -> Iterator[None]:
-    defaults, other_defaults = copy.deepcopy((_defaults(config), _other_settings()))
-    original = compile_fx.compile_fx
-
-    def backend(
-        module: GraphModule,
-        examples: Sequence[Any],
-        inner_compile: Any = None,
-        config_patches: Any = None,
-        decompositions: Any = None,
-        *more: Any,
-        **keywords: Any,
-    ) -> Any:
-        def compiled() -> Any:
-            own = [inner_compile or compile_fx.compile_fx_inner, config_patches, decompositions]
-            with mock.patch.object(compile_fx, "compile_fx", original):  # it calls itself
-                return original(module, examples, *own, *more, **keywords)
-
-        with config.patch(config_patches or {}):
-            changed = _changes(_settings(config), defaults)
-        others = list(_changes(_other_settings(), other_defaults))
-        given = {"inner_compile": inner_compile, "decompositions": decompositions}
-        others += [f"its own {name}" for name, value in given.items() if value is not None]
-        if any(matcher is own for own in _matchers_of_torch() for matcher in extended):
-            others.append("the patterns that it added to torch's own passes")
-        return torch.compiler.disable(on_graph(_copied(module), examples, changed, others, compiled))
-
-    with mock.patch.object(compile_fx, "compile_fx", backend), _noting_registrations() as extended:
+def intercepting(listener: Listener) -> Iterator[None]:
+    _install()
+    _listeners.append(listener)
+    try:
         yield
+    finally:
+        _listeners.remove(listener)
 
 
-def _copied(module: GraphModule) -> GraphModule:
-    """Passes edit the graph in place."""
+@contextlib.contextmanager
+def unheard() -> Iterator[None]:
+    """No listener is told what this thread compiles and calls inside."""
+    before, _thread.is_unheard = _thread.is_unheard, True
+    try:
+        yield
+    finally:
+        _thread.is_unheard = before
+
+
+def _listener() -> Listener | None:
+    return _listeners[-1] if _listeners and not _thread.is_unheard else None
+
+
+@functools.cache
+def _install() -> None:
+    setups.note_registrations()
+    _wrap(eval_frame._TorchDynamoContext, "__call__", _compile_function)
+    _wrap(output_graph.OutputGraph, "_call_user_compiler", _compile_graph)
+    _wrap(compile_fx, "compile_fx", _compile_with_inductor)
+    _wrap(torch._inductor, "aoti_compile_and_package", _compile_package)
+    _wrap(package, "load_package", _load_package)
+    code = next(c for c in eval_frame._TorchDynamoContext.__call__.__wrapped__.__code__.co_consts if _is_wrapper(c))
+    for function in gc.get_referrers(code):
+        if isinstance(function, types.FunctionType):
+            _watch(function, predates=True)
+
+
+def _wrap(owner: Any, name: str, around: Function) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    for function in (wrapped, around):
+        eval_frame.skip_code(function.__code__)
+    setattr(owner, name, wrapped)
+
+
+def _is_wrapper(code: Any) -> bool:
+    return isinstance(code, types.CodeType) and code.co_name == "compile_wrapper" and "fn" in code.co_freevars
+
+
+def _compile_function(original: Function, context: Any, function: Any) -> Any:
+    result = original(context, function)
+    if isinstance(result, types.FunctionType) and _is_wrapper(result.__code__):
+        _watch(result)
+    return result
+
+
+def _watch(wrapper: types.FunctionType, predates: bool = False) -> None:
+    """The wrapper stays the object that the program has, and calls ours once it has switched Dynamo on."""
+    cell = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))["fn"]
+    function = cell.cell_contents
+    compiled = Compiled(Form.FUNCTION, _name_of(function), function, predates=predates)
+
+    @functools.wraps(function)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        callback = set_eval_frame(None)
+        try:
+            real = functools.partial(_under_dynamo, callback, function)
+            if (listener := _listener()) is None or callback is None:
+                return real(*args, **kwargs)
+            if (caller := sys._getframe(2).f_globals.get("__name__", "")).startswith(_OWN_USERS):
+                with unheard():
+                    return real(*args, **kwargs)
+            is_autograd = caller == "torch._dynamo.compiled_autograd"
+            return listener.on_call(_COMPILED_AUTOGRAD if is_autograd else compiled, real, args, kwargs)
+        finally:
+            set_eval_frame(callback)
+
+    original: Any = getattr(wrapper, "aot_compile", None)
+
+    def ahead_of_time(*args: Any, **kwargs: Any) -> Any:
+        cell.cell_contents = function  # it reads the same cell, and compiles what it finds there
+        try:
+            return original(*args, **kwargs)
+        finally:
+            cell.cell_contents = watched
+
+    eval_frame.skip_code(cast(Any, watched).__code__)
+    cell.cell_contents = watched
+    if original:
+        vars(wrapper)["aot_compile"] = ahead_of_time
+
+
+def _under_dynamo(callback: Any, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    set_eval_frame(callback)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        set_eval_frame(None)
+
+
+def _name_of(function: Any) -> str:
+    function = getattr(function, "__wrapped__", function)
+    owner = getattr(function, "__self__", function)
+    return type(owner).__name__ if isinstance(owner, torch.nn.Module) else getattr(function, "__name__", "a function")
+
+
+def _compile_graph(original: Function, output: Any, module: GraphModule, examples: Sequence[Any]) -> Any:
+    if output.export:
+        return original(output, module, examples)
+    name = output.root_tx.f_code.co_name.removeprefix("torch_dynamo_resume_in_")
+    compiled = Compiled(Form.GRAPH, f"a graph of {name}", copied(module), output.compiler_fn, setups.current())
+    if listener := _listener():
+        listener.on_graph(compiled, examples)
+    return _watched(compiled, original(output, module, examples))
+
+
+def _compile_with_inductor(original: Function, module: Any, examples: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(module, GraphModule) or _is_called_by_inductor():
+        return original(module, examples, *args, **kwargs)
+    given = dict(zip(("inner_compile", "config_patches", "decompositions"), args, strict=False)) | kwargs
+
+    def backend(other: GraphModule, its_examples: Sequence[Any]) -> Any:
+        return original(other, its_examples, *args, **kwargs)
+
+    compiled = Compiled(Form.INDUCTOR_GRAPH, "a graph", copied(module), backend, setups.current(given))
+    if listener := _listener():
+        listener.on_graph(compiled, examples)
+    if V.aot_compilation is True:
+        return backend(module, examples)
+    return _watched(compiled, backend(module, examples) if not listener or listener.compiles else compiled.reference)
+
+
+def _is_called_by_inductor() -> bool:
+    """`compile_fx` calls itself, with other settings or a flatter graph."""
+    frame: types.FrameType | None = sys._getframe(2)
+    while frame and frame.f_code is not _compile_with_inductor.__code__:
+        frame = frame.f_back
+    return frame is not None
+
+
+def _watched(compiled: Compiled, real: Any) -> Any:
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        listener = _listener()
+        return listener.on_call(compiled, real, args, kwargs) if listener else real(*args, **kwargs)
+
+    if isinstance(real, types.FunctionType):
+        vars(watched).update(vars(real))
+    return watched if callable(real) else real
+
+
+def copied(module: GraphModule) -> GraphModule:
+    """Backends edit the graph in place, and the graphs of its higher-order operators."""
     graph = Graph()
     graph.output(graph.graph_copy(module.graph, {}))
-    return GraphModule(module, graph)
+    graph._codegen = module.graph._codegen
+    with warnings.catch_warnings(action="ignore"):
+        copy = GraphModule(module, graph)
+    for name, child in copy.named_children():
+        if isinstance(child, GraphModule):
+            setattr(copy, name, copied(child))
+    return copy
 
 
-def _defaults(module: Any) -> dict[str, Any]:
-    """The caller may have changed a setting before the block began."""
-    return {key: module._config[key].default for key in _settings(module)}
+def _compile_package(original: Function, program: Any, *args: Any, **kwargs: Any) -> Any:
+    """A package has its own copy of the weights. One that updates them goes where no reference can follow."""
+    is_followed = _listener() and not program.graph_signature.buffers_to_mutate
+    with warnings.catch_warnings(action="ignore"):
+        module = deepcopy(program.module()) if is_followed else None
+    path = original(program, *args, **kwargs)
+    if module is not None:
+        _exported[_digest(path)] = torch.no_grad()(module.__call__)
+    return path
 
 
-def _settings(module: Any) -> dict[str, Any]:
-    return {key: getattr(module, key) for key, entry in module._config.items() if getattr(entry, "alias", None) is None}
+def _load_package(original: Function, path: Any, *args: Any, **kwargs: Any) -> Any:
+    model = original(path, *args, **kwargs)
+    compiled = Compiled(Form.PACKAGE, "an AOTInductor package", _exported.get(_digest(path)))
+
+    class Watched(type(model)):  # type: ignore[misc]
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return _watched(compiled, super().__call__)(*args, **kwargs)
+
+        def load_constants(self, *args: Any, **kwargs: Any) -> None:
+            compiled.reference = None
+            super().load_constants(*args, **kwargs)
+
+    model.__class__ = Watched
+    return model
 
 
-def _other_settings() -> dict[str, Any]:
-    return {
-        **{f"torch._functorch.config.{key}": value for key, value in _settings(functorch_config).items()},
-        "torch.set_default_dtype": torch.get_default_dtype(),
-        "torch.use_deterministic_algorithms": torch.are_deterministic_algorithms_enabled(),
-        "torch.backends.mkldnn.enabled": torch.backends.mkldnn.enabled,
-    }
-
-
-def _changes(settings: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value != defaults.get(key)}
-
-
-@contextlib.contextmanager
-def _noting_registrations() -> Iterator[list[Any]]:
-    """Gives a list that collects the matchers in which code from outside torch registers a pattern."""
-    extended, register = [], pattern_matcher.PatternEntry.register
-
-    def noting(entry: Any, pass_dicts: Any, *args: Any, **kwargs: Any) -> None:
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-        caller = next(name for name in modules if name not in (__name__, pattern_matcher.__name__, "contextlib"))
-        if not caller.startswith("torch."):
-            extended.append(pass_dicts)
-        register(entry, pass_dicts, *args, **kwargs)
-
-    with mock.patch.object(pattern_matcher.PatternEntry, "register", noting):
-        yield extended
-
-
-def _matchers_of_torch() -> Iterator[Any]:
-    for name, module in list(sys.modules.items()):
-        for value in vars(module).values() if name.startswith("torch._inductor.fx_passes.") else ():
-            members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else (value,)
-            yield from (member for member in members if isinstance(member, pattern_matcher.PatternMatcherPass))
+def _digest(package: Any) -> bytes:
+    if isinstance(package, io.BytesIO):
+        return hashlib.sha256(package.getbuffer()).digest()
+    path = getattr(package, "name", None) if isinstance(package, io.IOBase) else package
+    with contextlib.suppress(OSError, TypeError), open(path or "", "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+    return b""

@@ -78,9 +78,9 @@ def _only_computes(schema: Any) -> bool:
 
 
 @contextlib.contextmanager
-def admitting() -> Iterator[set[str]]:
+def admitting(earlier_too: bool = False) -> Iterator[set[str]]:
     """Cases may call the operators that are registered inside, which is where users' files are run. Gives those."""
-    _before_users.append(before := _registered())
+    _before_users.append(before := set() if earlier_too else _registered())
     admitted: set[str] = set()
     try:
         yield admitted

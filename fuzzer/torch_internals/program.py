@@ -7,7 +7,6 @@ import math
 import operator
 import re
 from collections.abc import Callable, Collection, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,8 +53,8 @@ def input_maker(
 
     def captured(position: int) -> torch.Tensor:
         data, dtype = specs[position].data.captured, getattr(torch, specs[position].dtype)
-        if file := mapped.file_of(data):  # only the pages that a run writes to are copied
-            return torch.from_file(str(file), shared=False, size=len(data) // dtype.itemsize, dtype=dtype)
+        if mapping := mapped.writable(data):
+            return torch.frombuffer(mapping, dtype=dtype)
         return torch.frombuffer(bytearray(data), dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)
 
     text = "\n    ".join(["def f():", *lines, f"return [{', '.join(variables)}]"])
@@ -171,17 +170,17 @@ def data_like(tensor: torch.Tensor) -> Data:
     return Data() if 0.1 < size < 10 or not size else Data(value=10.0 ** round(math.log10(size / 3)))
 
 
-def captured_data(tensor: torch.Tensor, size: int, start: int = 0, folder: Path | None = None) -> Data:
+def captured_data(tensor: torch.Tensor, size: int, start: int = 0, file: mapped.DataFile | None = None) -> Data:
     """The storage's bytes. `poison` only carries a NaN over to the recipe that may replace them.
 
-    With a `folder`, large data is kept there.
+    With a `file`, large data is kept there.
     """
     flat = tensor.detach().as_strided((size,), (1,), start).cpu().contiguous()
     poison = None
-    if flat.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+    if flat.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64) and not flat.sum().isfinite():
         poison = next((str(value) for value in flat[~flat.isfinite()][:1].tolist()), None)
-    data = ctypes.string_at(flat.data_ptr(), flat.nbytes) if size else b""
-    return Data(Fill.CAPTURED, poison=poison, captured=mapped.stored(data, folder))
+    data = (ctypes.c_char * flat.nbytes).from_address(flat.data_ptr()) if size else b""
+    return Data(Fill.CAPTURED, poison=poison, captured=file.stored(data) if file else bytes(data))
 
 
 def layout_of(tensor: torch.Tensor) -> Layout:

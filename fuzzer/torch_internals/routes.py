@@ -33,7 +33,7 @@ from fuzzer.model.passes import Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA, OPTION_GROUPS
-from fuzzer.torch_internals import custom, fake_cuda, hooks, kernel_hooks
+from fuzzer.torch_internals import custom, fake_cuda, hooks, kernel_hooks, poison
 from fuzzer.torch_internals.fx_graph import build_module
 from fuzzer.torch_internals.program import WHOLE_GRAPH
 from fuzzer.torch_internals.recording import Recording
@@ -76,6 +76,7 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
             yield _on_first_call(functools.partial(_without_dynamo, case, probe.route is Route.TRACE))
         else:
             stack.callback(torch._dynamo.reset)
+            stack.enter_context(poison.poisoned())
             counters.clear()
             stack.enter_context(dynamo_config.patch(_dynamo_settings()))
             backend: Any = probe.backend if probe.route is Route.COMPILE else functools.partial(_all_passes, case)

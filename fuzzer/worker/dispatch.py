@@ -35,9 +35,7 @@ perform.register(requests.SurveyPass, instances.survey)
 perform.register(requests.MapPasses, lambda request: pass_code.map_passes(request.files))
 perform.register(requests.Instantiate, instances.instantiate)
 perform.register(requests.ReadPassForm, lambda request: custom.load_form(request.custom))
-perform.register(
-    requests.CaptureScript, lambda request: capture_script(request.path, request.arguments, request.folder)
-)
+perform.register(requests.CaptureScript, capture_script)
 
 
 @perform.register

@@ -56,13 +56,17 @@ def serve(connection: Connection, scratch: Path, gpu_slot: int | None) -> None:
         connection.send(_reply_of(dispatch.perform, connection.recv()))
 
 
+def end_with_parent() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _settle_in(scratch: Path, gpu_slot: int | None) -> None:
     import torch
 
     from fuzzer.worker import warm_up
 
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent()
     scratch.mkdir()
     # TMPDIR is for the compilers, whose files would outlast them if they were killed.
     os.environ |= dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TMPDIR"), str(scratch))

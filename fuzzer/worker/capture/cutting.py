@@ -1,7 +1,6 @@
 """Makes a graph that a case can hold of one that it cannot: by tracing through it, and cutting around the rest."""
 
 import contextlib
-import copy
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -11,14 +10,11 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
+from fuzzer.torch_internals.eager_state import Switches
 from fuzzer.worker.capture.graphs import is_holdable, is_plain
-
-
-def fresh(args: Sequence[Any]) -> list[Any]:
-    """Copies that share storages as the originals do, and are leaves."""
-    copies = copy.deepcopy([arg.detach() if isinstance(arg, Tensor) else arg for arg in args])
-    pairs = zip(args, copies, strict=True)
-    return [new.requires_grad_(old.requires_grad) if isinstance(old, Tensor) else new for old, new in pairs]
+from fuzzer.worker.live.eager_run import EagerRun
+from fuzzer.worker.live.snapshot import Snapshot
+from fuzzer.worker.live.storages import fresh
 
 
 def needs_cutting(module: fx.GraphModule, args: Sequence[Any]) -> bool:
@@ -30,11 +26,16 @@ def held_part(module: fx.GraphModule, args: Sequence[Any]) -> tuple[fx.GraphModu
     """A graph, its arguments, and the names of what was cut out. The results of those are among the arguments."""
     # Transforms such as vmap and checkpointing leave only plain operators behind.
     if all(is_plain(arg) for arg in args if isinstance(arg, Tensor)):
-        with contextlib.suppress(Exception), torch.random.fork_rng():
+        with contextlib.suppress(Exception):
             module = make_fx(module, tracing_mode="fake", _allow_non_fake_inputs=True)(*args)
+            for node in module.graph.nodes:
+                node.meta["example_value"] = node.meta.get("val")
+            if not needs_cutting(module, args):
+                return module, list(args), []
     cutter = _Cutter(module)
-    with torch.random.fork_rng():
-        cutter.run(*fresh(args))
+    names = [f"argument {i}" for i in range(len(args))]
+    if error := EagerRun(Snapshot(cutter.cut, tuple(args), {}, names, Switches.current())).error:
+        raise error
     return fx.GraphModule(module, cutter.held), cutter.arguments, list(dict.fromkeys(cutter.left_out))
 
 
@@ -45,6 +46,12 @@ class _Cutter(fx.Interpreter):
         self._start = self.held.create_node("output", "output", ((),))
         self._copies: dict[fx.Node, Any] = {}
         self._exposed: dict[fx.Node, None] = {}
+
+    def cut(self, *args: Any) -> None:
+        """As `run` does, which would also make a progress bar."""
+        self.args_iter = iter(args)
+        for node in self.graph.nodes:
+            self.env[node] = self.run_node(node)
 
     def run_node(self, node: fx.Node) -> Any:
         result = super().run_node(node)
@@ -76,7 +83,7 @@ class _Cutter(fx.Interpreter):
         if isinstance(value, Tensor) and is_plain(value):
             with self.held.inserting_before(self._start):
                 self._copies[node] = self.held.placeholder(f"cut_{len(self.arguments)}")
-            self.arguments += fresh([value])
+            self.arguments += fresh([value], lambda _, tensor: isinstance(tensor, torch.nn.Parameter))
         elif isinstance(value, bool | int | float):
             self._copies[node] = value
 

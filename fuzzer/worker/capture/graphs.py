@@ -4,7 +4,6 @@ import functools
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from torch import fx
 from fuzzer.model import vocabulary
 from fuzzer.model.case import Arg, Const, Data, Input, Node, Ref, storage_sizes, to_arg
 from fuzzer.model.errors import InputError
+from fuzzer.model.mapped import DataFile
 from fuzzer.model.operators import CUSTOM
 from fuzzer.torch_internals import operator_table
 from fuzzer.torch_internals.program import captured_data, layout_of
@@ -61,8 +61,8 @@ class Converter:
         for node in module.graph.nodes:
             self._convert(node)
 
-    def inputs(self, folder: Path | None = None) -> tuple[Input, ...]:
-        """With a `folder`, large data is kept there."""
+    def inputs(self, file: DataFile | None = None) -> tuple[Input, ...]:
+        """With a `file`, large data is kept there."""
         specs, owners, tensors = [], dict[tuple[int, torch.dtype], str](), {}
         for name, tensor, dynamic in self._tensors:
             owner = owners.setdefault((tensor.untyped_storage()._cdata, tensor.dtype), name)
@@ -74,7 +74,7 @@ class Converter:
             )
             tensors[name] = tensor
         sizes = storage_sizes(specs)
-        data = {name: captured_data(tensors[name], size, folder=folder) for name, size in sizes.items()}
+        data = {name: captured_data(tensors[name], size, file=file) for name, size in sizes.items()}
         return tuple(replace(spec, data=data.get(spec.name, spec.data)) for spec in specs)
 
     def _input(self, name: str, tensor: torch.Tensor, dynamic: tuple[int, ...] = ()) -> Ref:

@@ -1,55 +1,64 @@
-"""Runs a user's script in a worker, and collects the graphs that it hands to Inductor."""
+"""Runs a user's script."""
 
 import contextlib
-import dataclasses
 import io
 import runpy
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
-from fuzzer.model.operators import is_custom
-from fuzzer.model.passes import CustomPass, Stage
-from fuzzer.model.requests import EXPORTED, Captured
-from fuzzer.torch_internals import entry_points
-from fuzzer.torch_internals.operator_table import admitting
-from fuzzer.worker.capture.collector import collecting
-from oracles.differential import describe
+from fuzzer.model.requests import EXPORTED, CaptureScript, Script
+from fuzzer.model.transcript import Transcript
 
 
-def capture_script(path: Path, arguments: Sequence[str], folder: Path | None) -> Captured:
-    ending = None
-    sys.argv = [str(path), *arguments]
-    sys.path.insert(0, str(path.parent))
+def run_script(script: Script) -> BaseException | None:
+    """What ended it, if it did not end well. torch is left for the script to import, after it has set its variables."""
+    sys.argv = [str(script.path), *script.arguments]
+    sys.path.insert(0, str(script.path.parent))
+    try:
+        _run(script.path)
+    except SystemExit as leaving:
+        return leaving if leaving.code else None
+    except BaseException as error:
+        return error
+    return None
+
+
+def ending_of(error: BaseException | None) -> str | None:
+    if error is None:
+        return None
+    if isinstance(error, SystemExit):
+        return f"it exited with {error.code!r}"
+    from fuzzer.torch_internals.entry_points import is_dynamos
+    from oracles.differential import describe
+
+    return f"it {'failed in Dynamo, before Inductor, with' if is_dynamos(error) else 'raised'} {describe(error)}"
+
+
+def capture_script(request: CaptureScript) -> Transcript:
+    from fuzzer.torch_internals import entry_points, interception, operator_table
+    from fuzzer.worker.capture.collector import Collector
+    from fuzzer.worker.capture.recorder import Recorder
+
+    collector = Collector(request.script.data, keeps_all=True)
     with (
-        collecting(compiles=False, folder=folder) as collector,
-        entry_points.redirected(collector.unjudged.append),
+        interception.intercepting(Recorder(collector, compiles=False)),
+        entry_points.redirected(),
+        entry_points.without_packages(collector.transcript.notes.append),
         contextlib.redirect_stdout(io.StringIO()),
-        admitting() as operators,
+        operator_table.admitting(),
     ):
-        try:
-            _run(path, arguments)
-        except SystemExit as leaving:
-            ending = f"it exited with {leaving.code!r}" if leaving.code else None
-        except BaseException as error:
-            ending = f"it {'failed in Dynamo, before Inductor, with' if entry_points.is_dynamos(error) else 'raised'} "
-            ending += describe(error)
-    captured = collector.captured(ending)
-    calls_own = operators and any(is_custom(node) for case in captured.cases for node in case.nodes)
-    if calls_own and not any(Path(each.code.path) == path for each in captured.custom):
-        library = CustomPass.from_file(path, "", Stage.POST_GRAD_PRE, name=f"operators of {path.name}")
-        return dataclasses.replace(captured, custom=(*captured.custom, library))
-    return captured
+        collector.transcript.ending = ending_of(run_script(request.script))
+    return collector.transcript
 
 
-def _run(path: Path, arguments: Sequence[str]) -> None:
+def _run(path: Path) -> None:
     if path.suffix == EXPORTED:
-        entry_points.called_once(torch.export.load(path))
+        from fuzzer.torch_internals.entry_points import run_exported
+
+        run_exported(path)
     elif path.match("test_*.py") or path.match("*_test.py"):
         import pytest
 
-        sys.exit(int(pytest.main([str(path), "-q", "-p", "no:cacheprovider", "--capture=sys", *arguments])))
+        sys.exit(int(pytest.main([str(path), "-q", "-p", "no:cacheprovider", "--capture=sys", *sys.argv[1:]])))
     else:
         runpy.run_path(str(path), run_name="__main__")

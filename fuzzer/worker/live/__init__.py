@@ -1,0 +1,1 @@
+"""Compares the compiled calls of a running program with eager."""
