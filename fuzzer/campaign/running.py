@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Protocol
 
 from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.referee import AgainstEager, Referee, Setting
 from fuzzer.campaign.resuming import claim
 from fuzzer.campaign.run_folder import DATABASE
 from fuzzer.campaign.seeding import read_examples
@@ -19,14 +19,13 @@ from fuzzer.model.passes import Catalog
 from fuzzer.model.routes import Level
 from fuzzer.model.summary import PassCounts, Summary, Visit
 from fuzzer.model.vocabulary import FAKE_CUDA, require_kernels
-from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import Generator
 from oracles import Status
 
 TICK_SECONDS = 0.25
 # Fewer cases would often miss even a fault that one case in twenty has.
 FEWEST_CASES = 50
-NewCampaign = Callable[[Runner, Plan, Path, Store, float, Callable[[Finding], None]], Campaign]
+NewReferee = Callable[[Setting], Referee]
 
 
 class CampaignWatcher(Protocol):
@@ -42,7 +41,7 @@ def default_devices(catalog: Catalog, level: Level | None) -> tuple[str, ...]:
 
 
 def run_campaign(
-    harness: Harness, plan: Plan, started: float, watcher: CampaignWatcher, new_campaign: NewCampaign = Campaign
+    harness: Harness, plan: Plan, started: float, watcher: CampaignWatcher, new_referee: NewReferee = AgainstEager
 ) -> Summary:
     """Ctrl-C ends the campaign as its time limit would."""
     runner, search = harness.runner, plan.search
@@ -57,7 +56,8 @@ def run_campaign(
     with contextlib.closing(Store(harness.root / DATABASE)) as store:
         claim(store, search, harness.runner)
         earlier = Summary.read(harness.root) if (harness.root / summaries.FILE).exists() else Summary(torch="")
-        campaign = new_campaign(runner, plan, harness.root, store, started, watcher.found)
+        setting = Setting(runner, plan, harness.root, store, started, watcher.found)
+        campaign = Campaign(setting, new_referee(setting))
         campaign.start()
         try:
             with contextlib.suppress(KeyboardInterrupt):

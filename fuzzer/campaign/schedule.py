@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
 
 
@@ -32,6 +32,10 @@ CLOSING_SECONDS, CLOSING_SHARE = 12.0, 0.08
 OVERTIME_SECONDS = 30.0
 
 
+def usual_shares(lean: bool, on_gpu: bool = False) -> dict[Work, float]:
+    return SHARES | (SHARES_ON_GPU if on_gpu else {}) | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
+
+
 class Schedule:
     """Not thread-safe. A run without a time limit has no time to share out, and does whatever is ready."""
 
@@ -39,13 +43,12 @@ class Schedule:
         self,
         started: float,
         seconds: float,
-        lean: bool,
+        shares: Mapping[Work, float],
         clock: Callable[[], float] = time.monotonic,
-        on_gpu: bool = False,
     ) -> None:
         self._deadline, self._clock = started + seconds, clock
         self._closing = min(CLOSING_SECONDS, CLOSING_SHARE * seconds)
-        self.shares = SHARES | (SHARES_ON_GPU if on_gpu else {}) | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
+        self.shares = shares
         self._spent: defaultdict[Work, float] = defaultdict(float)
         self._lent: defaultdict[Work, float] = defaultdict(float)
         self._running: dict[int, tuple[Work, float]] = {}

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from fuzzer.campaign.base import Base
-from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import harnessed, workers_for
+from fuzzer.campaign.referee import AgainstEager
 from fuzzer.campaign.running import run_campaign
 from fuzzer.cli import arguments as shared
 from fuzzer.cli import display
@@ -43,11 +43,11 @@ def run(
             pools = functools.partial(sides.Pools, subject, *workers_for(options.workers, devices, pools=2), custom)
         workers = options.workers, devices, custom, options.scheduler
         harness = stack.enter_context(harnessed("run", options.out, *workers, options.resume, pools))
-        campaign = functools.partial(Campaign, base=Base(sides.base_of(harness.runner, subject)) if subject else None)
+        earlier = Base(sides.base_of(harness.runner, subject)) if subject else None
         plan = settled(plan, harness.runner.catalog)
         display.print_start(harness, plan)
         with display.progress() as status:
             view = display.CampaignView(status, started, plan.seconds)
-            summary = run_campaign(harness, plan, started, view, campaign)
+            summary = run_campaign(harness, plan, started, view, functools.partial(AgainstEager, base=earlier))
     display.print_summary(summary, harness.root)
     raise options.exit(summary)

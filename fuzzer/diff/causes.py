@@ -2,14 +2,14 @@
 
 import itertools
 import shutil
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from fuzzer.campaign.investigation import Investigator, Policy
+from fuzzer.campaign.referee import Setting
 from fuzzer.corpus.replay import Result, replay
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.control import CrossCheck, OtherSide
@@ -21,7 +21,6 @@ from fuzzer.model.events import Source
 from fuzzer.model.faults import Fault
 from fuzzer.model.findings import Effect, Finding
 from fuzzer.model.summary import Summary
-from fuzzer.runner.runner import Runner
 from fuzzer.triage.causes import cause_of, plainest
 from fuzzer.triage.faults import Failing
 
@@ -47,30 +46,18 @@ class _Kind(NamedTuple):
 class Causes:
     """`new` is the campaign's own investigator. `staying` and `gone` write to folders of their own until the end."""
 
-    def __init__(
-        self,
-        brief: Brief,
-        head: Runner,
-        root: Path,
-        policy: Policy,
-        corpus: list[Entry],
-        started: float,
-        tally: Tally,
-        kept: dict[str, Kept],
-        on_finding: Callable[[Finding], None],
-    ) -> None:
-        self._brief, self._root, self._tally, self._on_finding = brief, root, tally, on_finding
-        base, tracing, unconfirmed = (
-            brief.base,
-            brief.tracing_throughout,
-            Policy(policy.shrinks, confirms=False, merges=True),
-        )
+    def __init__(self, brief: Brief, setting: Setting, tally: Tally, kept: dict[str, Kept]) -> None:
+        head, root, policy, started = setting.runner, setting.root, setting.policy, setting.started
+        self._brief, self._root, self._tally, self._on_finding = brief, root, tally, setting.on_finding
+        base, tracing = brief.base, brief.tracing_throughout
+        unconfirmed = Policy(policy.shrinks, confirms=False, merges=True)
         new = OtherSide(head, base, BEFORE, tracing)
         # The corpus has no say here: a known fault is introduced too, if the base does not have it.
         self._kinds = {"new": _Kind(Investigator(head, root, policy, (), self._announce, started, new), new)}
         staying = OtherSide(head, base, BEFORE, tracing, wants_spared=False)
         for name, control in (("staying", staying), ("gone", OtherSide(base, head, AFTER, tracing[::-1]))):
-            own = Investigator(control.own, root / f".{name}", unconfirmed, corpus, started=started, control=control)
+            folder = root / f".{name}"
+            own = Investigator(control.own, folder, unconfirmed, setting.corpus, started=started, control=control)
             self._kinds[name] = _Kind(own, control)
         for name, earlier in kept.items():
             for finding in earlier.findings:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
 from fuzzer.campaign.investigation import Investigator
+from fuzzer.campaign.referee import Task
 from fuzzer.model.faults import Fault
 from fuzzer.triage.faults import Failing, apparent_fault
 from fuzzer.triage.reduction import Effort
@@ -38,15 +39,17 @@ class OldFaults:
             ready = ((fault, queue[0]) for fault, queue in self._waiting.items() if queue and fault not in self._open)
             return min((((not is_urgent(first), self._turns[fault]), fault) for fault, first in ready), default=None)
 
-    def take(self, fault: Fault, effort: Effort) -> Callable[[], None]:
+    def take(self, fault: Fault, effort: Effort) -> Task:
+        """Its findings stay with `investigator` until the review ends."""
         with self._lock:
             failing = self._open[fault] = self._waiting[fault].popleft()
 
-        def triage() -> None:
+        def triage() -> tuple[()]:
             self._triage(failing, effort)
             with self._lock:
                 del self._open[fault]
                 self._turns[fault] += 1
+            return ()
 
         return triage
 

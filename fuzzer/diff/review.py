@@ -1,20 +1,18 @@
-"""A campaign on the changed torch, in which each case also runs on the torch from before."""
+"""The referee of a review: each case runs on the changed torch, and on the torch from before."""
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from pathlib import Path
+import threading
+from collections import deque
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.compile_sample import CompileSample, Waiting
-from fuzzer.campaign.investigation import Investigator, Policy
-from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.intake import Intake
+from fuzzer.campaign.referee import Setting, Task
 from fuzzer.campaign.resuming import claim_base
 from fuzzer.campaign.schedule import Work
-from fuzzer.campaign.store import Store
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.causes import Causes, Kept
 from fuzzer.diff.control import hides_others
@@ -25,7 +23,6 @@ from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
-from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.review import Review
 from fuzzer.model.routes import Route, least_route, screening_route
@@ -50,6 +47,7 @@ COMPILE_SHARE_IF_CHANGED = 0.7
 UNAIMED_EVERY = 4
 OLD_SHRINK_SECONDS = 15.0
 CASES_BEFORE_GROWTH = 20
+EPOCH = 16  # the guidance has to learn within the first minute
 
 
 class _Saved(Struct):
@@ -60,68 +58,51 @@ class _Saved(Struct):
     kept: dict[str, Kept] = field(default_factory=dict)
 
 
-class Reviewer(Campaign):
-    """The campaign's own triage gets the failures that only the head has."""
+class Reviewer:
+    """A Referee. The campaign's own triage gets the failures that only the head has."""
 
-    epoch = 16  # it has to learn within its first minute
-    compiles_entries = True
-
-    def __init__(
-        self,
-        brief: Brief,
-        runner: Runner,
-        plan: Plan,
-        root: Path,
-        store: Store,
-        started: float,
-        on_finding: Callable[[Finding], None],
-    ) -> None:
+    def __init__(self, brief: Brief, setting: Setting) -> None:
+        runner, plan, root, store = setting.runner, setting.plan, setting.root, setting.store
         self._saved = store.fact("review", _Saved) or _Saved(brief.subject.digest)
         if self._saved.digest != brief.subject.digest:
             raise InputError("cannot resume: the run was a review of another change")
         if not brief.subject.is_patch:
             claim_base(store, brief.base)
-        self._brief, self._base, self._tally = brief, brief.base, self._saved.tally
-        super().__init__(runner, plan, root, store, started, on_finding)
-        self._entries.extendleft(brief.fixes.values())
+        self._brief, self._base, self._tally, self._lock = brief, brief.base, self._saved.tally, threading.Lock()
+        self._runner, self._plan, self._search, self._store = runner, plan, plan.search, store
+        self._mixer, self._causes = setting.mixer, Causes(brief, setting, self._tally, self._saved.kept)
+        self.investigator, self.is_exclusive, self.epoch = self._causes.new, False, EPOCH
+        self.entries = deque(setting.entries_to_replay(compiles=True))
+        self.entries.extendleft(brief.fixes.values())
         selection, anywhere = plan.search.selection, brief.needs_compiling or brief.has_shared_code
         unaimed = dataclasses.replace(selection, passes=(), patterns=())
-        self._unaimed = Mixer(runner, unaimed, self._corpus) if brief.has_shared_code and selection.passes else None
+        self._unaimed = Mixer(runner, unaimed, setting.corpus) if brief.has_shared_code and selection.passes else None
         for mixer in filter(None, (self._mixer, self._unaimed)):
             mixer.thrifty = True
-        self._sample = CompileSample(plan.is_limited, every=1)
+        self.sample = CompileSample(plan.is_limited, every=1)
         self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
-        self._schedule.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if compiles else {})
+        self.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if compiles else {})
         if brief.fixes or brief.subject.files is None:
-            self._schedule.shares |= SHARES_IF_FIXES_ARE_SOUGHT
+            self.shares |= SHARES_IF_FIXES_ARE_SOUGHT
         usual = motifs_for(runner, tuple(FAMILIES), selection.devices[:1], plan.search.seed, selection.custom)
         self._growth = AddedGrowth(brief, runner, usual * (plan.cases is None), selection.passes * (not anywhere), root)
 
-    def _new_investigator(self, policy: Policy, on_finding: Callable[[Finding], None], started: float) -> Investigator:
-        state = self._tally, self._saved.kept
-        self._causes = Causes(self._brief, self._runner, self._root, policy, self._corpus, started, *state, on_finding)
-        return self._causes.new
-
-    @property
-    def _is_exclusive(self) -> bool:
-        return False
-
-    def _findings(self) -> list[Finding]:
+    def findings(self) -> list[Finding]:
         return self._causes.findings()
 
-    def _make(self, number: int, parent: Genome | None, has_lead: bool) -> Made:
+    def case(self, number: int, parent: Genome | None, has_lead: bool) -> Made:
         if self._unaimed and number % UNAIMED_EVERY == 0:
             made = self._unaimed.case(self._search.seed, number // UNAIMED_EVERY)
         else:
-            made = super()._make(number, parent, has_lead)
+            made = self._mixer.case(self._search.seed, number, parent, has_lead)
         return dataclasses.replace(made, case=with_some(made.case, self._flags, f"{self._search.seed}/{number}"))
 
-    def _is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
+    def is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
         return RIGHT_NUMBERS in outcome.branches and (route is not Route.DYNAMO or bool(case.config.get("freezing")))
 
-    def _probe(self, case: Case, route: Route, is_small: bool = False) -> Outcome:
+    def probe(self, case: Case, route: Route, is_small: bool = False) -> Outcome:
         """The head's outcome. It has its failure only if the base was seen not to have that."""
         coverage, tracing = self._search.coverage, self._brief.tracing_for(case, route)
         head = self._runner.probe(case, route, screening=True, coverage=coverage, tracing=tracing[0])
@@ -136,7 +117,7 @@ class Reviewer(Campaign):
         right = not (is_new or hides_others(head.failure)) if head.failure else head.status is Status.PASSED
         with self._lock:
             self._tally.add(head, base, stays)
-            if self._plan.cases is None and any(rewrite.name in self.under_test for rewrite in head.fired):
+            if self._plan.cases is None and any(rewrite.name in self._mixer.under_test for rewrite in head.fired):
                 self._growth.offer(case, head)
         features = head.branches | {f"before {jump}" for jump in base.branches}
         features |= {*[ALTERED] * is_altered(head, base), *[RIGHT_NUMBERS] * right}
@@ -149,54 +130,44 @@ class Reviewer(Campaign):
             return theirs
         return probed(other, failed.variant or case, route)
 
-    def _offer(self, offered: Waiting, outcome: Outcome) -> None:
+    def offer(self, offered: Waiting, outcome: Outcome) -> None:
         """Where only passes have changed, equal graphs give equal code."""
-        deferred = {rewrite.name for rewrite in outcome.deferred} & self.under_test
+        deferred = {rewrite.name for rewrite in outcome.deferred} & self._mixer.under_test
         altered = outcome.branches >= {ALTERED, RIGHT_NUMBERS}
         if self._brief.needs_compiling or deferred or altered:
             counted = offered._replace(visit=replace(offered.visit, newly_rewritten=True))
-            self._sample.offer(counted, deferred, urgent=altered)
+            self.sample.offer(counted, deferred, urgent=altered)
 
-    def _replay(self, entry: Entry) -> None:
+    def replay(self, entry: Entry, intake: Intake) -> Failing | None:
         self._causes.note_claim(entry)
-        if self._runner.catalog.has_device(entry.case.device):
-            if any(entry is claimed for claimed in self._brief.fixes.values()):
-                relatives = Mutator(self._runner, self._search.selection.dtypes).neighbours(entry.case)
-                self._entries.extendleft(replace(entry, case=case) for case in relatives)
-            recorded = Route.__members__.get((entry.route or "").upper())
-            route = screening_route(entry.case, self._runner.catalog) if recorded is None else recorded
-            route = max(route, least_route(entry.case))
-            self._hand_over(None, entry.case, self._probe(entry.case, route, is_small=True), route)
+        if not self._runner.catalog.has_device(entry.case.device):
+            return None
+        if any(entry is claimed for claimed in self._brief.fixes.values()):
+            relatives = Mutator(self._runner, self._search.selection.dtypes).neighbours(entry.case)
+            self.entries.extendleft(replace(entry, case=case) for case in relatives)
+        recorded = Route.__members__.get((entry.route or "").upper())
+        route = screening_route(entry.case, self._runner.catalog) if recorded is None else recorded
+        route = max(route, least_route(entry.case))
+        outcome = self.probe(entry.case, route, is_small=True)
+        return Failing(entry.case, outcome, route) if outcome.failure else None
 
-    def _ready(self) -> set[Work]:
+    def ready(self) -> set[Work]:
         grows = self._growth.waiting and self._tally.compared > CASES_BEFORE_GROWTH
-        others = {Work.OLD_FAULTS: self._causes.next_old(), Work.GROWTH: grows}
-        return super()._ready() - {Work.SCALE} | {work for work, waits in others.items() if waits}
+        waiting = {Work.OLD_FAULTS: self._causes.next_old(), Work.GROWTH: grows}
+        return {work for work, waits in waiting.items() if waits}
 
-    def _task(self, work: Work) -> Callable[[], None] | None:
-        if work is Work.OLD_FAULTS:
-            turn, effort = self._causes.next_old(), Effort(1, min(self._schedule.shrink_seconds, OLD_SHRINK_SECONDS))
-            return turn and turn[0].take(turn[1], effort)
+    def task(self, work: Work, number: int, seconds: float) -> Task | None:
         if work is Work.GROWTH:
-            return functools.partial(self._measure, self._growth.waiting.popleft())
-        return super()._task(work)
+            return functools.partial(self._growth.measure, self._growth.waiting.popleft())
+        turn = self._causes.next_old()
+        return turn[0].take(turn[1], Effort(1, min(seconds, OLD_SHRINK_SECONDS))) if turn else None
 
-    def _measure(self, motif: Motif | Case) -> None:
-        for finding in self._growth.measure(motif):
-            self._intake.adopt(finding)
+    def save(self) -> None:
+        self._store.set_fact("review", replace(self._saved, kept=self._causes.kept()))
 
-    def finish(self) -> None:
-        try:
-            super().finish()
-        finally:
-            self._store.set_fact("review", replace(self._saved, kept=self._causes.kept()))
-
-    def summary(self, complete: bool = False) -> Summary:
-        summary = super().summary(complete)
-        if complete:
-            summary.findings = self._causes.filed()
-            summary.diff = self._review(summary)
-        return summary
+    def complete(self, summary: Summary) -> None:
+        summary.findings = self._causes.filed()
+        summary.diff = self._review(summary)
 
     def _review(self, summary: Summary) -> Review:
         tally, subject = self._tally, self._brief.subject
@@ -220,5 +191,5 @@ class Reviewer(Campaign):
             failed_alike=tally.failed_alike,
             blocks=blocks,
             firing=tally.judged_firing(self._brief.kept),
-            fixes={name: self._causes.fate_of(name, summary, self._entries) for name in self._brief.fixes},
+            fixes={name: self._causes.fate_of(name, summary, self.entries) for name in self._brief.fixes},
         )

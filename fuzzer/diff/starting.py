@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.plan import Plan
-from fuzzer.campaign.running import NewCampaign
+from fuzzer.campaign.running import NewReferee
 from fuzzer.diff.aiming import aimed
 from fuzzer.diff.blocks import blocks_of
 from fuzzer.diff.brief import Brief
@@ -20,7 +20,7 @@ from fuzzer.model.review import Review
 from fuzzer.model.summary import Summary
 
 
-def prepared(harness: Harness, subject: TorchChange, plan: Plan, fixes: dict[str, Entry]) -> tuple[Plan, NewCampaign]:
+def prepared(harness: Harness, subject: TorchChange, plan: Plan, fixes: dict[str, Entry]) -> tuple[Plan, NewReferee]:
     head = harness.runner
     base = base_of(head, subject)
     # A pass that the change removes keeps its cases.

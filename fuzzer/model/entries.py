@@ -104,6 +104,10 @@ class Entry(Struct, frozen=True, omit_defaults=True, kw_only=True):
         """Whether it may make its cause `known`, on any device. One that was fixed and has come back does not."""
         return self.expectation(torch) is not Expectation.PASSES
 
+    def was_tried_on(self, source: str) -> bool:
+        """Whether its case has a record from a compiler with this digest."""
+        return any((record.source, record.device) == (source, self.case.device) for record in self.records)
+
     def is_confirmed(self, torch: str) -> bool:
         own = (record for record in self.records if release(record.torch) == release(torch))
         return any(record.confirmed and record.device == self.case.device for record in own)

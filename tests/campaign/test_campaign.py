@@ -12,10 +12,10 @@ from unittest import mock
 import pytest
 
 from fuzzer.campaign.base import Base
-from fuzzer.campaign.campaign import Campaign
 from fuzzer.campaign.harness import Harness
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan, Search
+from fuzzer.campaign.referee import AgainstEager
 from fuzzer.campaign.resuming import Digests
 from fuzzer.campaign.running import run_campaign
 from fuzzer.campaign.store import Store
@@ -41,7 +41,7 @@ def campaign(runner, tmp_path, monkeypatch):
         harness.root.mkdir(exist_ok=True)
         selection = Selection(families=("addmm",), custom=(name,), generates_code=False)
         plan = Plan(Search(selection, level=Level.PASSES, **search), cases=cases, corpus=corpus)
-        return run_campaign(harness, plan, time.monotonic(), mock.Mock(), functools.partial(Campaign, base=base))
+        return run_campaign(harness, plan, time.monotonic(), mock.Mock(), functools.partial(AgainstEager, base=base))
 
     return run
 

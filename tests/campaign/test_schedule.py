@@ -5,13 +5,13 @@ import math
 import pytest
 
 from fuzzer.campaign import schedule as schedules
-from fuzzer.campaign.schedule import SHARES, Schedule, Work
+from fuzzer.campaign.schedule import SHARES, Schedule, Work, usual_shares
 
 
 class Run:
     def __init__(self, seconds, lean=False, on_gpu=False):
         self.now = 0.0
-        self.schedule = Schedule(0.0, seconds, lean, clock=lambda: self.now, on_gpu=on_gpu)
+        self.schedule = Schedule(0.0, seconds, usual_shares(lean, on_gpu), clock=lambda: self.now)
 
     def work(self, ready, cost=0.1, red=True, until=math.inf):
         """What was done, with when each task began."""

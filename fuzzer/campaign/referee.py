@@ -1,0 +1,180 @@
+"""What a campaign judges its cases against: eager in a run, and another torch as well in a review."""
+
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable, Set
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from fuzzer.campaign import guidance
+from fuzzer.campaign.base import Base
+from fuzzer.campaign.compile_sample import CompileSample, Waiting
+from fuzzer.campaign.intake import Intake
+from fuzzer.campaign.investigation import Investigator, Policy
+from fuzzer.campaign.plan import Plan
+from fuzzer.campaign.resuming import claim_use_of_base
+from fuzzer.campaign.schedule import Work, usual_shares
+from fuzzer.campaign.store import Store
+from fuzzer.model import entries
+from fuzzer.model.case import Case
+from fuzzer.model.entries import Entry
+from fuzzer.model.findings import Finding
+from fuzzer.model.outcomes import Outcome
+from fuzzer.model.requests import DigestSite
+from fuzzer.model.routes import Level, Route
+from fuzzer.model.summary import Summary
+from fuzzer.model.vocabulary import is_gpu
+from fuzzer.runner.runner import Runner
+from fuzzer.scale import sampling
+from fuzzer.sources.mixer import Made, Mixer
+from fuzzer.triage.faults import Failing
+from oracles import Status
+
+# Work of a referee's own. It gives the findings whose folders it has written.
+Task = Callable[[], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a campaign and its referee both work with."""
+
+    runner: Runner
+    plan: Plan
+    root: Path
+    store: Store
+    started: float
+    on_finding: Callable[[Finding], None]
+
+    @functools.cached_property
+    def corpus(self) -> list[Entry]:
+        return entries.load_all(self.plan.corpus)
+
+    @functools.cached_property
+    def mixer(self) -> Mixer:
+        return Mixer(self.runner, self.plan.search.selection, self.corpus, self.plan.examples)
+
+    @property
+    def names_passes(self) -> bool:
+        return bool(self.plan.search.selection.passes or self.plan.search.selection.custom)
+
+    @property
+    def policy(self) -> Policy:
+        search = self.plan.search
+        confirms, prefers_cpu = search.level is not Level.PASSES, "cpu" in search.selection.devices
+        return Policy(self.plan.minimize, confirms, merges=True, prefers_cpu=prefers_cpu)
+
+    def entries_to_replay(self, compiles: bool) -> list[Entry]:
+        """Only an entry that is recorded as fixed can turn a run red, so those come first."""
+        wanted = (entry for entry in self.corpus if self._concerns(entry, compiles))
+        return sorted(wanted, key=lambda entry: entry.explains(self.runner.catalog.torch))
+
+    def _concerns(self, entry: Entry, compiles: bool) -> bool:
+        selection, targets = self.plan.search.selection, self.runner.catalog.targets
+        target = targets.get(entry.identity.pass_name or "")
+        is_dear = entry.growth or (not compiles and (entry.needs_compiling or (target and target.compile_only)))
+        if is_dear or entry.case.device not in selection.devices or not targets.keys() >= set(entry.case.extra_passes):
+            return False
+        if self.names_passes:
+            return entry.identity.pass_name in self.mixer.under_test
+        return not (selection.families or selection.examples)
+
+
+class Referee(Protocol):
+    """`entries` and `sample` wait to be replayed and compiled. With `is_exclusive`, only named passes have findings.
+
+    `epoch` is how many cases later the guidance acts on what it has learnt.
+    """
+
+    investigator: Investigator
+    entries: deque[Entry]
+    sample: CompileSample
+    shares: dict[Work, float]
+    epoch: int
+    is_exclusive: bool
+
+    def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made: ...
+
+    def probe(self, case: Case, route: Route) -> Outcome:
+        """It has a failure only if that is one for the campaign's triage."""
+
+    def is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
+        """Whether the guidance may make relatives of the case."""
+
+    def offer(self, offered: Waiting, outcome: Outcome) -> None:
+        """Add a case to `sample`, if it is worth compiling."""
+
+    def replay(self, entry: Entry, intake: Intake) -> Failing | None:
+        """Gives the failure that is still to be triaged, if there is one."""
+
+    def ready(self) -> Set[Work]:
+        """The kinds of its own work that wait."""
+
+    def task(self, work: Work, number: int, seconds: float) -> Task | None:
+        """`number` is that of the next case, and `seconds` the time that shrinking may take."""
+
+    def findings(self) -> list[Finding]: ...
+
+    def save(self) -> None:
+        """Store what a resumed campaign needs."""
+
+    def complete(self, summary: Summary) -> None:
+        """Add to the last summary."""
+
+
+class AgainstEager:
+    """The Referee of `fusefuzz run`. With a `base`, its findings say whether they are regressions."""
+
+    def __init__(self, setting: Setting, base: Base | None = None) -> None:
+        runner, plan = setting.runner, setting.plan
+        claim_use_of_base(setting.store, base.runner if base else None)
+        self._setting, self._base, self._search = setting, base, plan.search
+        self.investigator = Investigator(
+            runner, setting.root, setting.policy, setting.corpus, setting.on_finding, setting.started, base
+        )
+        source = runner.digest(DigestSite(with_passes=True))
+        self.entries = deque(e for e in setting.entries_to_replay(compiles=False) if not e.was_tried_on(source))
+        self.sample = CompileSample(plan.is_limited)
+        self.shares = usual_shares(not plan.minimize, any(map(is_gpu, plan.search.selection.devices)))
+        self.epoch, self.is_exclusive = guidance.EPOCH, setting.names_passes
+
+    def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
+        return self._setting.mixer.case(self._search.seed, number, parent, has_lead)
+
+    def probe(self, case: Case, route: Route) -> Outcome:
+        return self._setting.runner.probe(case, route, screening=True, coverage=self._search.coverage)
+
+    def is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
+        """Relatives of a failing case would mostly fail the same way, and hide whatever else is there."""
+        return outcome.status is Status.PASSED and route is not Route.DYNAMO
+
+    def offer(self, offered: Waiting, outcome: Outcome) -> None:
+        self.sample.offer(offered, {rewrite.name for rewrite in outcome.deferred} & self._setting.mixer.under_test)
+
+    def replay(self, entry: Entry, intake: Intake) -> None:
+        intake.replay(entry)
+
+    def ready(self) -> Set[Work]:
+        selection = self._search.selection
+        is_narrowed = self._search.level or selection.families or selection.passes or selection.examples
+        return set() if is_narrowed or self._setting.plan.cases is not None else {Work.SCALE}
+
+    def task(self, work: Work, number: int, seconds: float) -> Task:
+        return functools.partial(self._grow, number)
+
+    def findings(self) -> list[Finding]:
+        with self.investigator.lock:
+            return list(self.investigator.findings.values())
+
+    def save(self) -> None:
+        """Its findings are stored as they are made."""
+
+    def complete(self, summary: Summary) -> None:
+        """The campaign's own summary is whole."""
+
+    def _grow(self, number: int) -> list[Finding]:
+        setting, selection = self._setting, self._search.selection
+        found = sampling.sample(
+            setting.runner, setting.root, self._search.seed, number, selection.devices, selection.custom, setting.corpus
+        )
+        return list(map(self._base.of_growth, found)) if self._base else found
