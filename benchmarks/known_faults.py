@@ -42,6 +42,7 @@ class Mistake(NamedTuple):
     anchor: str
     old: str
     new: str
+    cases: int = 30
 
 
 MISTAKES = (
@@ -51,7 +52,7 @@ MISTAKES = (
     Mistake("pointless_cumsum_replacement", "post_grad", "def pointless_cumsum_r", "(idx * f", "(-idx * f"),
     Mistake("div_softmax_pattern", "joint_graph", "def div_softmax_pattern(", "/ (sign * other)", "* (sign * other)"),
     Mistake("scatter_upon_const_tensor", "joint_graph", "def scatter_upon_const_t", "where(mask", "where(~mask"),
-    Mistake("fuse_attention", "fuse_attention", "def _sfdp_replacement_1(", "1.0 / inv_scale", "2.0 / inv_scale"),
+    Mistake("fuse_attention", "fuse_attention", "_replacement_1(", "1.0 / inv_scale", "2 / inv_scale", 150),
     Mistake("batch_aten_sub", "group_batch_fusion", "", "(stack_inputs, stack_others)", "(stack_others, stack_inputs)"),
     Mistake("batch_tanh", "group_batch_fusion", "class BatchPointwiseOpsPre", "_inputs,)", "_inputs[::-1],)"),
     Mistake("batch_dropout", "group_batch_fusion", "class BatchMathOpsPre", "(batch_inputs,)", "(batch_inputs[::-1],)"),
@@ -66,22 +67,22 @@ def patch_of(mistake: Mistake, home: Path) -> str:
     return "".join(difflib.unified_diff(text.splitlines(True), changed.splitlines(True), f"a/{file}", f"b/{file}"))
 
 
-def is_reported(mistake: Mistake, runner: Runner, tree: Path, cases: int) -> bool:
+def is_reported(mistake: Mistake, runner: Runner, tree: Path) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         head, out = (
             sides.of_patch(patch_of(mistake, Path(runner.catalog.home)), Path(scratch)).head,
             Path(scratch, "out"),
         )
         variables = head.installation.environment | {"PYTHONPATH": os.pathsep.join([str(head.home), str(tree)])}
-        options = f"--pass {mistake.pass_name} --cases {cases} --seed 1 --workers 1 --level passes --out {out}"
-        command = [sys.executable, "-m", "fuzzer", "run", *options.split()]
+        options = f"--pass {mistake.pass_name} --cases {mistake.cases} --seed 1 --workers 1 --level passes"
+        command = [sys.executable, "-m", "fuzzer", "run", *options.split(), "--out", str(out)]
         status = subprocess.run(command, env=os.environ | variables, cwd=tree, capture_output=True).returncode
         summary = json.loads((out / "summary.json").read_text())
         new = {f["id"]: files.load(out / f["dir"] / "case.json") for f in summary["findings"] if f["status"] == "new"}
     outcomes = {name: runner.probe(case, max(Route.AOT, least_route(case))) for name, case in new.items()}
     planted = [name for name, outcome in outcomes.items() if outcome.status is Status.PASSED]
     verdict = f"new: {', '.join(planted)}" if planted else "HIDDEN" if summary["cases"]["failed"] else "NOT MET"
-    failed = f"{summary['cases']['failed']} of {cases} cases fail"
+    failed = f"{summary['cases']['failed']} of {mistake.cases} cases fail"
     print(f"{mistake.pass_name:30} exit {status}, {failed}; {verdict}; {len(new) - len(planted)} other new", flush=True)
     return status == 1 and bool(planted)
 
@@ -109,15 +110,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("part", choices=["planted", "corpus"])
     parser.add_argument("--tree", type=Path, default=ROOT)
-    parser.add_argument("--cases", type=int, default=30)
+    parser.add_argument("--pass", dest="passes", action="append", help="only the mistake in this pass")
     options = parser.parse_args()
     with LocalPool(1, gpu=machine_has_gpu()) as pool:
         runner = Runner.open(pool)
         if options.part == "corpus":
             return int(not recognises_corpus(runner))
-        reported = sum(is_reported(mistake, runner, options.tree.absolute(), options.cases) for mistake in MISTAKES)
-    print(f"{reported} of {len(MISTAKES)} are reported as new")
-    return int(reported < len(MISTAKES))
+        chosen = [mistake for mistake in MISTAKES if not options.passes or mistake.pass_name in options.passes]
+        reported = sum(is_reported(mistake, runner, options.tree.absolute()) for mistake in chosen)
+    print(f"{reported} of {len(chosen)} are reported as new")
+    return int(reported < len(chosen))
 
 
 if __name__ == "__main__":

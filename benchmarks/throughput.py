@@ -1,6 +1,8 @@
 """Rewritten cases per CPU second of a campaign, beside that of an earlier commit on the same families.
 
 python benchmarks/throughput.py [--against COMMIT_OR_FOLDER] [--levels passes default] [--device cuda]
+
+With --whole, each side runs all of its own families, and minimizes what it finds.
 """
 
 import argparse
@@ -33,11 +35,12 @@ main()
 """
 
 
-def campaign(level: str, workers: int, seconds: int, seed: int, *options: str, root: Path = ROOT) -> dict:
-    """Its summary, with a row for each judging under `visits`. At one level, it does not minimize."""
+def campaign(level: str, workers: int, seconds: int, seed: int, *options: str, root: Path = ROOT, whole=False) -> dict:
+    """Its summary, with a row for each judging under `visits`. At one level, only a `whole` run minimizes."""
     with tempfile.TemporaryDirectory() as folder:
         log, out = Path(folder, "visits"), Path(folder, "run")
-        narrowed = [] if level == "default" else ["--level", level, "--no-minimize"]
+        narrowed = [] if level == "default" else ["--level", level]
+        narrowed += ["--no-minimize"] if narrowed and not whole else []
         limits = f"run --exit-zero --seed {seed} --workers {workers} --time {seconds}".split()
         command = [sys.executable, "-c", _WATCHED, str(log), *limits, "--out", str(out), *narrowed, *options]
         paths = os.pathsep.join([str(root), *filter(None, [os.environ.get("PYTHONPATH")])])
@@ -63,6 +66,8 @@ def report(name: str, summary: dict) -> float:
         f"  {name}: {rate:.2f} rewritten and {summary['cases']['run'] / spent:.2f} in all per CPU second, "
         f"the first after {summary['visits'][0][0]:.1f} s"
     )
+    work = summary.get("work", {})
+    print("    " + ", ".join(f"{kind} {seconds / sum(work.values()):.0%}" for kind, seconds in work.items()))
     for route, counts in sorted(sizes.items()):
         if counts:
             print(f"    {route}: {len(counts) / spent:.2f}, with a mean of {statistics.mean(counts):.1f} nodes")
@@ -77,14 +82,17 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seconds", type=int, default=180)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--whole", action="store_true")
     options = parser.parse_args()
-    asked = [f"--family={family}" for family in ITS_FAMILIES] + [f"--device={options.device}"] * bool(options.device)
+    asked = [f"--family={family}" for family in ITS_FAMILIES if not options.whole]
+    asked += [f"--device={options.device}"] if options.device else []
     with tempfile.TemporaryDirectory() as folder:
         sides = {options.against: checked_out(options.against, Path(folder)), "this tree": ROOT}
         for level in options.levels:
             print(f"{level}:")
+            settings = level, options.workers, options.seconds, options.seed, *asked
             before, now = (
-                report(name, campaign(level, options.workers, options.seconds, options.seed, *asked, root=root))
+                report(name, campaign(*settings, root=root, whole=options.whole))
                 for name, root in sides.items()
             )
             print(f"  ratio: {now / before:.2f}", flush=True)

@@ -71,7 +71,11 @@ class Recorder:
             sites = {f.site for other in others if (other.cause, other.identity.pass_name) == own for f in other.faults}
             new = replace(new, cause=fault.id) if sites and fault.site not in sites else new
         found = [new]
-        if (second := tried.second) and not any(_has(other, second) for other in (new, *others)):
+        second, filed = tried.second, (new, *others)
+        if second and not any(fault.covers(second.faults[0]) for other in filed for fault in other.faults):
+            if any(other.id == second.id for other in filed):
+                identity = replace(second.identity, variant=second.cause)
+                second = replace(second, id=identity.id, identity=identity)
             found.append(second)
         self.entries = [*others, *found]
         return found
@@ -98,7 +102,3 @@ class Recorder:
         records, route = (replace(record, confirmed=False),), least.route.name.lower()
         second = Entry(id=identity.id, title=title, identity=identity, records=records, route=route, case=least.case)
         return self._seen(second, least)
-
-
-def _has(entry: Entry, other: Entry) -> bool:
-    return entry.id == other.id or any(fault.covers(other.faults[0]) for fault in entry.faults)

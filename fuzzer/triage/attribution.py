@@ -41,7 +41,7 @@ def attribute(runner: Runner, failing: Failing) -> Failing | None:
 
 def _bisected(runner: Runner, failing: Failing) -> Failing | None:
     """The first pass, in the order of firing, with which the failure appears."""
-    suspects = _possible_passes(runner, failing) if failing.outcome.lost else _whole_helpers(runner, failing)
+    suspects = possible_passes(runner, failing) if failing.outcome.lost else _whole_helpers(runner, failing)
     outcomes: dict[int, Outcome] = {}
 
     def fails(count: int) -> bool:
@@ -62,7 +62,7 @@ def _whole_helpers(runner: Runner, failing: Failing) -> list[Rewrite]:
     return list(dict.fromkeys(Rewrite(r.name) if r.name in helpers else r for r in failing.outcome.fired))
 
 
-def _possible_passes(runner: Runner, failing: Failing) -> list[Rewrite]:
+def possible_passes(runner: Runner, failing: Failing) -> list[Rewrite]:
     """Every pass that may have run in a worker that died, in about the order in which they run."""
     enabled = [t for t in runner.catalog.targets.values() if t.enabled_in(failing.case) and not t.always_on]
     enabled.sort(key=lambda target: (not target.pre_grad, not target.helper, not target.extra))

@@ -69,10 +69,14 @@ class Failing:
         return other.suspect == failure.suspect and apparent_fault(other) == apparent_fault(failure)
 
     def retried(self, runner: Runner, case: Case) -> "Failing | None":
-        """`case`, if it has the same fault."""
+        """`case`, if it has the same fault. The function is a fact that the fault may turn out to need."""
         valid_only = self.failure.kind is not Kind.ACCEPTS_INVALID and self.culprit is not None
         outcome = self.probe(runner, case, valid_only=valid_only, validates=self.failure.event is not None)
-        return replace(self, case=case, outcome=outcome) if self.is_repeated_by(outcome) else None
+        if not self.is_repeated_by(outcome):
+            return None
+        other = replace(self, case=case, outcome=outcome)
+        own, seen = self.failure.event, other.failure.event
+        return None if own and seen and own.function != seen.function else other
 
     def elsewhere(self, runner: Runner, case: Case, route: Route) -> "Failing | None":
         """This failure by another route, or with other sizes or another device, where other passes may run.
@@ -99,7 +103,9 @@ def is_due_to(runner: Runner, failing: Failing, passes: Set[str], control: Outco
     if control.failure is None or not failure.shows_like(control.failure):
         return True
     # Another faulty pass may have taken over the nodes that these left.
-    return bool(failure.event and failure.event.rewrite.name in passes and control.failure.event)
+    other = control.failure.event
+    is_seen = failure.event is not None and failure.event.rewrite.name in passes
+    return other is not None and (is_seen or (other.rewrite.name not in fired and not failing.outcome.lost))
 
 
 def without(runner: Runner, failing: Failing, passes: Set[str]) -> Outcome:

@@ -14,6 +14,7 @@ from fuzzer.model.findings import Effect
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import DigestSite
 from fuzzer.runner.runner import Runner
+from fuzzer.triage.attribution import possible_passes
 from fuzzer.triage.causes import cause_of, plainest
 from fuzzer.triage.faults import Failing, is_due_to
 from oracles import Kind, Status
@@ -83,7 +84,7 @@ class KnownFaults:
         """Those with the most traits come first, and each with the pass that would have to be at fault."""
         found = [
             (known, culprit)
-            for culprit in _possible_culprits(failing)
+            for culprit in _possible_culprits(self._runner, failing)
             for known in self._by_site.get(bare_fault(failing.failure, culprit), ())
             if known.entry or (findings_too and known.change is failing.change)
         ]
@@ -130,7 +131,7 @@ class KnownFaults:
             target = targets.get(name or "")
             return target.source.file if target and target.source else name
 
-        files = {file_of(culprit and culprit.name) for culprit in _possible_culprits(failing)}
+        files = {file_of(culprit and culprit.name) for culprit in _possible_culprits(self._runner, failing)}
         with self._migrating:
             for entry in [entry for entry in self._without_faults if file_of(entry.identity.pass_name) in files]:
                 if shown := self._replay(entry):
@@ -148,7 +149,7 @@ def site_digest(runner: Runner, failing: Failing) -> str:
     return runner.digest(DigestSite(source, culprit.name, runner.passes_of(failing.case), with_passes=True))
 
 
-def _possible_culprits(failing: Failing) -> Iterator[Rewrite | None]:
+def _possible_culprits(runner: Runner, failing: Failing) -> Iterator[Rewrite | None]:
     """A wrong rewrite names its pass. A pass that raises may only trip over what another has left."""
     event, suspect = failing.failure.event, failing.failure.suspect
     if failing.is_attributed:
@@ -156,8 +157,8 @@ def _possible_culprits(failing: Failing) -> Iterator[Rewrite | None]:
     elif event and event.aspect is not Aspect.RAISES:
         yield suspect
     else:
-        fired = (Rewrite(rewrite.name) for rewrite in failing.outcome.fired)
-        yield from dict.fromkeys((suspect, *(r for r in fired if not suspect or r.name != suspect.name)))
+        ran = possible_passes(runner, failing) if failing.outcome.lost and not suspect else failing.outcome.fired
+        yield from dict.fromkeys((suspect, *(Rewrite(r.name) for r in ran if not suspect or r.name != suspect.name)))
 
 
 def _is_own_entry(known: KnownFault, culprit: Rewrite | None) -> bool:

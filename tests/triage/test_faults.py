@@ -42,6 +42,7 @@ def asked(rule, failure, fired, control):
         pytest.param(Failure(Kind.VALUES, "", origin=Origin.EAGER), "fuse", PASSES, False, id="eager's own"),
         pytest.param(Failure(Kind.CRASH, "", inside=Rewrite("fuse")), "fuse", fails(STRIDE), True, id="raised inside"),
         pytest.param(seen_by("fuse"), "fuse", fails(seen_by("twin")), True, id="a twin takes over"),
+        pytest.param(STRIDE, "fuse", fails(seen_by("twin")), True, id="a twin takes over from a lowering pattern"),
         pytest.param(seen_by("fuse"), "fuse", fails(STRIDE), False, id="stays without any rewrite"),
     ],
 )
