@@ -7,6 +7,9 @@ from fuzzer.model.case import Case
 from fuzzer.model.passes import CustomPass
 from oracles import Kind
 
+# A status file starts with a pickled Running. A child of the script's process that compiles writes a byte past that.
+RUNNING_BYTES = 4096
+
 
 @dataclass(frozen=True)
 class GraphCall:

@@ -1,7 +1,6 @@
 """Runs a user's script as they would, in a process that judges its calls. fuzzer/worker/live/main.py is that side."""
 
 import contextlib
-import dataclasses
 import os
 import pickle
 import signal
@@ -15,7 +14,7 @@ from typing import IO
 
 from fuzzer.model.errors import Stopped
 from fuzzer.model.requests import Script
-from fuzzer.model.transcript import Running, Transcript, WrongCall
+from fuzzer.model.transcript import RUNNING_BYTES, Running, Transcript, WrongCall
 from fuzzer.runner.forking import POLL_SECONDS, SIGNALS_FROM_OUTSIDE, ending
 from fuzzer.runner.installation import Installation
 from oracles import Kind
@@ -51,6 +50,8 @@ def follow(script: Script, stopped: threading.Event) -> Transcript:
             process.wait()
         if code is None and stopped.is_set() and not transcript.wrong:
             raise Stopped
+        if os.fstat(status.fileno()).st_size > RUNNING_BYTES:
+            transcript.doubts.append("it runs compiled code in another process, which is not judged")
         if not transcript.is_complete:
             _explain_end(transcript, code, _running(status), stopped.is_set(), _last_line(log))
         return transcript
@@ -65,7 +66,8 @@ def _listen(
         has_ended = process.poll() is not None
         try:
             if connection.poll(0 if has_ended else POLL_SECONDS):
-                transcript = _updated(transcript, connection.recv())
+                earlier, transcript = transcript.graph_calls, connection.recv()
+                transcript.graph_calls[:0] = earlier
                 continue
         except (EOFError, ConnectionError):
             time.sleep(POLL_SECONDS)
@@ -79,15 +81,9 @@ def _listen(
     return transcript
 
 
-def _updated(old: Transcript, new: Transcript) -> Transcript:
-    """A doubt may have come from a fork of the process."""
-    doubts = list(dict.fromkeys((*old.doubts, *new.doubts)))
-    return dataclasses.replace(new, doubts=doubts, graph_calls=[*old.graph_calls, *new.graph_calls])
-
-
 def _running(status: IO[bytes]) -> Running:
     with contextlib.suppress(EOFError, pickle.UnpicklingError, ValueError):  # it is empty, or being written
-        return pickle.loads(os.pread(status.fileno(), 4096, 0))  # type: ignore[no-any-return]
+        return pickle.loads(os.pread(status.fileno(), RUNNING_BYTES, 0))  # type: ignore[no-any-return]
     return Running()
 
 

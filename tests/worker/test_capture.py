@@ -4,8 +4,9 @@ import pytest
 import torch
 from msgspec.structs import replace
 
+from fuzzer.campaign import given
 from fuzzer.model.events import Rewrite
-from fuzzer.model.requests import CaptureScript
+from fuzzer.model.requests import Script
 from fuzzer.model.routes import Route
 from fuzzer.torch_internals import program
 from oracles import Status
@@ -13,11 +14,11 @@ from tests.cases import with_planted
 
 
 @pytest.fixture
-def capture(pool, tmp_path):
+def capture(runner, tmp_path):
     def run(text):
         path = tmp_path / "script.py"
         path.write_text("import torch\nfrom torch import nn\n" + textwrap.dedent(text))
-        return pool.run(CaptureScript(path), fresh=True)
+        return given.captured(runner, Script(path))
 
     return run
 
@@ -73,7 +74,7 @@ def test_a_model_with_other_operators_breaks_and_several_calls(capture, runner):
             model(torch.randint(9, (batch, 6)))
         assert False, "after the calls"
     """)
-    assert (captured.refusals, captured.ending) == ((), "it raised AssertionError: after the calls")
+    assert (captured.refusals, captured.transcript.ending) == ([], "it raised AssertionError: after the calls")
     assert any(case.later_calls for case in captured.cases)
     assert any(node.scopes == ("no_grad",) for case in captured.cases for node in case.nodes)
     for case in captured.cases:
@@ -89,8 +90,7 @@ def test_what_a_case_cannot_hold_is_cut_out_and_named(capture):
     """)
     (case,) = captured.cases
     assert [node.op.split(".")[1] for node in case.nodes] == ["sum", "gt", "exp", "tanh"]
-    assert captured.notes == ("graph 1: cond: judged only as a part of the whole graph",)
-    assert (captured.refusals, captured.differences) == ((), ())
+    assert [call.left_out for call in captured.transcript.graph_calls] == [("cond",)]
 
 
 def test_nan_survives_in_the_data_and_in_the_recipe_that_may_replace_it(capture):
@@ -113,13 +113,12 @@ def test_what_a_case_cannot_carry_is_named(capture):
         torch._functorch.config.activation_memory_budget = 0.5
         torch.compile(lambda x: x + 2, options={"cpp.inject_relu_bug_TESTING_ONLY": "accuracy"})(torch.ones(2))
     """)
-    assert captured.omissions == (
+    assert captured.replays[-1].omissions == (
         "it was replayed without config cpp.inject_relu_bug_TESTING_ONLY",
         "it was replayed without torch._functorch.config.activation_memory_budget",
         "it was replayed without the patterns that it added to torch's own passes",
-        "graph 1: 3 calls were not replayed, only 12 others",
     )
-    assert captured.cases[11].inputs[0].data.poison == "nan"
+    assert [case.inputs[0].data.poison for case in captured.cases[:-1]] == [None] * 4 + ["nan"]
 
 
 def test_an_ordinary_script_loses_nothing_and_one_pass_may_run_at_two_stages(capture):
@@ -130,8 +129,8 @@ def test_an_ordinary_script_loses_nothing_and_one_pass_may_run_at_two_stages(cap
         for step in range(4):
             model(torch.randn(3, 2)).sum().backward()
     """)
-    assert (len(captured.cases), captured.refusals, captured.omissions) == (4, (), ())
-    stages = {custom.name: custom.stage for custom in captured.custom}
+    assert ([replay.omissions for replay in captured.replays], captured.refusals) == ([()] * 4, [])
+    stages = {custom.name: custom.stage for custom in captured.runner.custom}
     assert [stages[name] for name in captured.cases[0].extra_passes] == ["post_grad_pre", "post_grad_post"]
 
 
@@ -143,7 +142,7 @@ def test_item_assignment_and_item_reach_the_passes_in_one_graph(capture, runner)
             return x[x > 0].relu()
         f(torch.ones(3, 2), torch.tensor([[-1.0, 2.0], [-3.0, 0.0]]))
     """)
-    assert (captured.refusals, captured.omissions, captured.ending) == ((), (), None)
+    assert (captured.refusals, captured.transcript.ending) == ([], None)
     (case,) = captured.cases
     planted = with_planted(runner, "relu_as_abs")
     outcome = planted.probe(replace(case, extra_passes=("relu_as_abs",)), Route.DYNAMO)

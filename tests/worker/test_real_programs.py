@@ -12,9 +12,10 @@ from msgspec.structs import replace
 
 import fuzzer
 from fuzzer.campaign import given
-from fuzzer.campaign.judging import judge_given
-from fuzzer.model import files
+from fuzzer.campaign.judging import judge_given, judge_rewrites
+from fuzzer.model import files, mapped
 from fuzzer.model.errors import InputError
+from fuzzer.model.requests import Script
 from fuzzer.triage.workarounds import workaround
 from oracles import Status
 from tests.cases import call, case_of, tensor, with_planted
@@ -25,14 +26,18 @@ from tests.planted import drops_alpha
 def collect(runner, tmp_path):
     def run(text, *arguments, name="script.py"):
         (tmp_path / name).write_text("import sys, torch\nfrom torch import nn\n" + textwrap.dedent(text))
-        return given.collect(runner, tmp_path / name, None, None, (), compiles=False, arguments=arguments)
+        return given.captured(runner, Script(tmp_path / name, arguments))
 
     return run
 
 
 def statuses(found):
-    assert (found.refusals, found.omissions, found.differences) == ((), (), ())
+    assert (found.refusals, found.transcript.ending, {replay.omissions for replay in found.replays}) == ([], None, {()})
     return [judge_given(found.runner, case, False, compiles=False).result.outcome.status for case in found.cases]
+
+
+def left_out(found):
+    return [name for call in found.transcript.graph_calls for name in call.left_out]
 
 
 def test_operators_and_optimizers(collect):
@@ -59,7 +64,7 @@ def test_transforms_are_traced_through(collect):
             return kept.t() @ torch.vmap(torch.func.grad(lambda row: (row * row).sum()))(x)
         torch.compile(f)(torch.randn(4, 4), torch.randn(4, 4))
     """)
-    assert (statuses(found), found.notes) == ([Status.PASSED], ())
+    assert (statuses(found), left_out(found)) == ([Status.PASSED], [])
 
 
 def test_arguments_reach_the_script(collect):
@@ -83,8 +88,8 @@ def test_an_exported_model_for_aotinductor_and_as_a_file(collect, runner, tmp_pa
         assert torch._inductor.aoti_load_package(package)(torch.randn(4, 3)).shape == (4, 2)
     """)
     assert set(statuses(found)) == {Status.PASSED}
-    assert "AOTInductor" in found.unjudged[0]
-    assert given.collect(runner, tmp_path / "model.pt2", None, None, (), compiles=False).cases
+    assert "AOTInductor" in found.transcript.notes[0]
+    assert given.captured(runner, Script(tmp_path / "model.pt2")).cases
 
 
 def test_the_script_that_torch_writes_for_a_graph(collect, tmp_path):
@@ -133,6 +138,21 @@ def test_a_rewrite_in_a_large_random_program_is_judged_alone(runner):
     assert (judged.result.outcome.status, judged.notes) == (Status.PASSED, ["the code that is generated for dropout"])
 
 
+def layers(alphas):
+    nodes = []
+    for i, alpha in enumerate(alphas):
+        nodes += [call(f"t{i}", "torch.tanh", f"y{i - 1}" if i else "x")]
+        nodes += [call(f"y{i}", "torch.addmm", "x", f"t{i}", "w", alpha=alpha)]
+    return case_of([tensor("x", 8, 8), tensor("w", 8, 8)], nodes, extra_passes=("drops_alpha",))
+
+
+def test_no_layer_stands_for_another(runner):
+    alphas = [1.01 if layer == 15 else 1.0 for layer in range(31)]
+    judged = judge_rewrites(with_planted(runner, "drops_alpha"), layers(alphas), False, False)
+    assert [node.name for node in judged.result.case.nodes] == ["y15"]
+    assert judged.validated["drops_alpha"] < judged.fired["drops_alpha"]
+
+
 def test_the_narrowest_setting_is_tried_on_the_program(runner):
     nodes = [call("m", "torch.mm", "x", "x"), call("y", "torch.add", "m", "x")]
     case = case_of([tensor("x", 4, 4)], nodes, device="fake-cuda")
@@ -147,7 +167,7 @@ class Block(torch.nn.Module):
 
 def test_the_context_manager_names_the_module_and_the_line(tmp_path):
     model = torch.nn.Sequential(torch.nn.Identity(), Block())
-    with pytest.raises(AssertionError) as failure, fuzzer.validating(save=tmp_path):
+    with pytest.raises(AssertionError) as failure, fuzzer.validating(level="passes", save=tmp_path):
         torch.compile(model, options={"post_grad_custom_pre_pass": drops_alpha})(torch.randn(20, 20))
     assert f"in your program: {__file__}:{Block.forward.__code__.co_firstlineno + 1}" in str(failure.value)
     assert [files.load(path).extra_passes for path in tmp_path.iterdir()] == [("drops_alpha",)]
@@ -179,10 +199,10 @@ def test_a_region_may_update_what_reaches_it(runner):
 
 def test_large_data_stays_in_files_that_no_run_changes(runner, tmp_path):
     (tmp_path / "script.py").write_text("import torch\ntorch.compile(lambda w: w.add_(1).sum())(torch.ones(1 << 18))")
-    (tmp_path / "data").mkdir()
-    found = given.collect(runner, tmp_path / "script.py", None, None, (), False, folder=tmp_path / "data")
-    assert len(pickle.dumps(found.cases)) < 10_000
-    assert statuses(found) == [Status.PASSED]
+    with mapped.data_file() as data:
+        found = given.captured(runner, Script(tmp_path / "script.py", (), data))
+        assert len(pickle.dumps(found.cases)) < 10_000
+        assert statuses(found) == [Status.PASSED]
     files.save(found.cases[0], tmp_path / "case.json")
     assert files.load(tmp_path / "case.json").inputs[0].data.captured == struct.pack("f", 1) * (1 << 18)
 
@@ -194,8 +214,7 @@ def test_a_subclass_is_cut_out(collect):
     """)
     assert statuses(found) == [Status.PASSED]
     assert [node.op for node in found.cases[0].nodes] == ["operator.matmul"]
-    (part,) = (*found.notes, *found.unjudged)
-    assert "t of a TwoTensor" in part
+    assert left_out(found) == ["t of a TwoTensor"]
 
 
 @pytest.mark.gpu
@@ -214,5 +233,5 @@ def test_flex_attention_and_a_triton_kernel_are_cut_out(collect):
     """)
     assert statuses(found) == [Status.PASSED] * 2
     assert [sum("sin" in n.op or "cos" in n.op for n in case.nodes) for case in found.cases] == [2, 2]
-    parts = " ".join((*found.notes, *found.unjudged))
+    parts = " ".join(left_out(found))
     assert "triton_kernel" in parts and "flex_attention" in parts

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fuzzer.torch_internals import eager_state
+from fuzzer.torch_internals.interception import Form
 from fuzzer.worker.live.eager_run import EagerRun
 from fuzzer.worker.live.effects import RESULT, Effects, Existing, parts_of
 from fuzzer.worker.live.holders import ABSENT
@@ -33,12 +34,12 @@ _TORCHS_BOOKS = re.compile(r"\._\w*hooks\w*|\._opt_called|\._is_full_backward_ho
 class CallComparison:
     """Eager runs first, at once. Raises Unrepeatable if it cannot.
 
-    Unless it `keeps_layouts`, results may have other strides and share other memory. Afterwards it is `inexact` if
+    A package's results may have other strides, and only a function answers for Python's state. Afterwards it is `inexact` if
     the two differed by more than a last place, and `is_random` if they drew different numbers.
     """
 
-    def __init__(self, snapshot: Snapshot, keeps_layouts: bool) -> None:
-        self.snapshot, self._keeps_layouts = snapshot, keeps_layouts
+    def __init__(self, snapshot: Snapshot, form: Form) -> None:
+        self.snapshot, self._form = snapshot, form
         self.eager = EagerRun(snapshot)
         self.inexact = self.is_random = False
         self.roots: dict[str, Tensor] = {}
@@ -79,7 +80,8 @@ class CallComparison:
                 if wrong := self._exactly(plain, actual, varying):
                     return _doubt(f"it draws random numbers, and {wrong.outline}") if is_random else wrong
                 expected = plain
-            labels = [k for k, want in expected.values.items() if _is_number(want) and k in actual.values]
+            labels = [k for k, want in expected.values.items() if _is_number(want) and self._counts(k, want)]
+            labels = [k for k in labels if _is_number(actual.values.get(k))]
             labels = [
                 k
                 for k in labels
@@ -95,6 +97,11 @@ class CallComparison:
                 verdict = self._numerically(expected, actual, labels, False)
             return verdict
 
+    def _counts(self, label: str, value: Any) -> bool:
+        if isinstance(value, Tensor):
+            return True
+        return (RESULT in label or self._form is Form.FUNCTION) and not _TORCHS_BOOKS.search(label)
+
     def _holder_of(self, storages: set[int]) -> str | None:
         tensors = self.snapshot.tensors.values() if storages else ()
         return next((h.label for h in tensors if any(s._cdata in storages for s in storages_of(h.data))), None)
@@ -102,7 +109,7 @@ class CallComparison:
     def _exactly(self, expected: Effects, actual: Effects, ignored: set[str] | None = None) -> Verdict | None:
         for label, want in expected.values.items():
             got, is_result = actual.values.get(label, ABSENT), RESULT in label
-            if label in (ignored or ()) or (not isinstance(want, Tensor) and _TORCHS_BOOKS.search(label)):
+            if label in (ignored or ()) or not self._counts(label, want):
                 continue
             if isinstance(want, Tensor) and isinstance(got, Tensor):
                 if not is_result and not got.dim():  # Dynamo moves an optimizer's step count to the device
@@ -114,7 +121,7 @@ class CallComparison:
                 return _wrong(kind, f"{label} is not what eager makes it", f"{_shown(got)}, expected {_shown(want)}")
         if lost := [k for k in self.eager.needs_gradient - actual.roots.keys() if k in actual.values and RESULT in k]:
             return _wrong(Kind.GRADIENT, f"{min(lost)} requires no gradient, and in eager it does")
-        return self._in_layout(expected, actual) if self._keeps_layouts else None
+        return self._in_layout(expected, actual) if self._form is not Form.PACKAGE else None
 
     def _in_layout(self, expected: Effects, actual: Effects) -> Verdict | None:
         labels = [k for k, want in expected.values.items() if RESULT in k and isinstance(want, Tensor)]

@@ -26,18 +26,19 @@ _HARMLESS = frozenset({
     "_bisect", "_struct", "_json", "_string", "_typing", "types", "optree", "_hashlib", "_stat", "_codecs", "_ast",
     "triton", "pybind11_builtins",
 })  # fmt: skip
-_HARMLESS_NAMES = frozenset({"posix.fspath", "posix.getpid", "posix.stat", "posix.lstat", "posix.getcwd"})
+_HARMLESS_NAMES = frozenset({"posix.fspath", "posix.getpid", "posix.stat", "posix.lstat", "posix.putenv", "posix.unsetenv", "posix.getcwd"})
 _HARMFUL_NAMES = frozenset({"builtins.input", "builtins.breakpoint", "_thread.start_new_thread", "torch.numpy"})
 # These reach other threads, processes or files. A hook would be called once more for each run of eager.
 _HARMFUL_MODULES = (
     "queue.", "subprocess.", "multiprocessing.", "concurrent.", "asyncio.", "socket.", "torch.serialization.",
-    "torch.utils.data.", "torch.utils.tensorboard.", "torch.cuda.graphs.", "numpy.random.",
+    "torch.utils.data.", "torch.utils.tensorboard.", "torch.cuda.graphs.CUDAGraph.", "numpy.random.",
 )  # fmt: skip
 _HARMFUL_CODE = {
     Tensor.register_hook.__code__: "it registers a hook on a tensor",
     Tensor.register_post_accumulate_grad_hook.__code__: "it registers a hook on a tensor",
     threading.Thread.start.__code__: "it starts a thread",
 }
+_IN_PYTHON = (types.FunctionType, classmethod)
 # Nothing that these do is watched: they keep caches of their own, or are muted.
 _UNWATCHED = ("importlib.", "_frozen_importlib", "logging.", "warnings.", "triton.", "linecache.", "torch._dynamo.exc.")
 _COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd", "symm_mem", "_dtensor")
@@ -107,6 +108,7 @@ class Guard:
     def __init__(self, on_frame: Callable[[types.FrameType], None], on_launch: Callable[[Any], None]) -> None:
         self._on_frame, self._on_launch = on_frame, on_launch
         self._unwatched: types.FrameType | None = None
+        self._known: set[types.CodeType] = set()
         self.asked_if_compiling = False
 
     @contextlib.contextmanager
@@ -129,17 +131,21 @@ class Guard:
             raise Unrepeatable(f"it calls `{name}`")
 
     def _on_call(self, frame: types.FrameType) -> None:
-        code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
+        if (code := frame.f_code) in self._known:
+            return
+        module = f"{frame.f_globals.get('__name__')}."
         self.asked_if_compiling |= code in eager_state.ASKS_IF_COMPILING
         if reason := _HARMFUL_CODE.get(code):
             raise Unrepeatable(reason)
-        if module.startswith(_HARMFUL_MODULES):
-            raise Unrepeatable(f"it calls `{module}{code.co_name}`")
+        if (name := module + code.co_qualname).startswith(_HARMFUL_MODULES):
+            raise Unrepeatable(f"it calls `{name}`")
         if module.startswith(_UNWATCHED):
             self._unwatched = frame
             if module.startswith("triton."):
                 self._on_launch(list(frame.f_locals.values()))
-        elif not is_library(module):
+            return
+        self._known.add(code)
+        if not is_library(module):
             self._on_frame(frame)
 
 
@@ -149,7 +155,8 @@ def _harmful_name(function: Any, caller: types.FrameType) -> str | None:
     if isinstance(owner, types.ModuleType) or owner is None or kind.__name__ == "PyCapsule":
         module = str(getattr(function, "__module__", None) or getattr(owner, "__name__", "torch"))
     else:
-        kind = next((base for base in kind.__mro__ if function.__name__ in vars(base)), kind)
+        members = ((base, vars(base).get(function.__name__)) for base in kind.__mro__)
+        kind = next((base for base, member in members if member and not isinstance(member, _IN_PYTHON)), kind)
         module = kind.__module__
     root = module.partition(".")[0]
     name = f"{root}.{function.__name__}"

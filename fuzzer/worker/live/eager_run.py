@@ -14,7 +14,7 @@ from torch import Tensor
 from fuzzer.torch_internals import eager_state
 from fuzzer.worker.live.confinement import Guard, Writes, muted
 from fuzzer.worker.live.effects import LENGTH, Effects
-from fuzzer.worker.live.holders import ABSENT, Attributes, Holder
+from fuzzer.worker.live.holders import ABSENT, ATOMS, Attributes, Holder
 from fuzzer.worker.live.snapshot import HeldTensor, Slot, Snapshot, Unrepeatable, geometry
 from fuzzer.worker.live.storages import storages_of
 
@@ -137,6 +137,8 @@ class _StandIns:
             now = holder.read()
             for position, key in enumerate(now | before):
                 old, new = before.get(key, ABSENT), now.get(key, ABSENT)
+                if _is_lazy(key, old, new):
+                    continue
                 if old is not new or self._has_changed(self._snapshot.contents[holder].get(key), written):
                     yield Slot(holder, key, holder.label_of(key, position))
             if len(now) != len(before) and type(holder.owner) is not type and not isinstance(holder, Attributes):
@@ -190,6 +192,11 @@ def _without_numpys_draws() -> Iterator[None]:
         if not all(map(np.array_equal, before, after)):
             np.random.set_state(before)
             raise Unrepeatable("it draws random numbers from NumPy")
+
+
+def _is_lazy(key: Any, old: Any, new: Any) -> bool:
+    """A private attribute that is filled on first use, such as a hash. Compiled code may never need it."""
+    return isinstance(key, str) and key.startswith("_") and (old is None or old is ABSENT) and type(new) in ATOMS
 
 
 def _distinct(slots: Iterable[Slot]) -> list[Slot]:

@@ -3,19 +3,18 @@
 import atexit
 import contextlib
 import dataclasses
-import importlib._bootstrap
 import itertools
 import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fuzzer.model.requests import Script
 from fuzzer.model.transcript import Running, Transcript
 from fuzzer.worker.capture.script import ending_of, run_script
+from fuzzer.worker.live.processes import after_importing_compiler, watch_children
 from fuzzer.worker.serving import end_with_parent
 
 if TYPE_CHECKING:
@@ -26,10 +25,12 @@ class _Messenger:
     """Sends each graph call once. What is running is written over and over to one place of a file, which is quicker."""
 
     def __init__(self, connection: Connection, status: int) -> None:
-        self._connection, self._status = connection, status
+        self._connection, self._status, self._process = connection, status, os.getpid()
         self._sent, self._steps, self._lock = 0, itertools.count(), threading.Lock()
 
     def changed(self, transcript: Transcript) -> None:
+        if os.getpid() != self._process:
+            return
         with self._lock:
             new, self._sent = transcript.graph_calls[self._sent :], len(transcript.graph_calls)
             self._connection.send(dataclasses.replace(transcript, graph_calls=new))
@@ -47,7 +48,7 @@ class _Follower:
 
     def run(self) -> None:
         atexit.register(self._close)  # the first to be registered runs last
-        _after_importing_compiler(self._listen)
+        after_importing_compiler(self._listen)
         error = run_script(self._script)
         if os.getpid() == self._process:
             self._ending = ending_of(error)
@@ -71,31 +72,11 @@ class _Follower:
             self._messenger.changed(dataclasses.replace(transcript, ending=self._ending, is_complete=True))
 
 
-def _after_importing_compiler(act: Callable[[], None]) -> None:
-    """torch reads its variables when it is imported, so that has to be when the script does it."""
-    bootstrap: Any = importlib._bootstrap
-    load, thread = bootstrap._find_and_load, threading.local()
-
-    def loading(name: str, *args: Any) -> Any:
-        if name.partition(".")[0] not in ("torch", "fuzzer", "oracles") or getattr(thread, "is_inside", False):
-            return load(name, *args)
-        thread.is_inside = True
-        try:
-            module = load(name, *args)
-        finally:
-            thread.is_inside = False
-        if sys.modules.keys() & {"torch._dynamo", "torch._inductor"} and bootstrap._find_and_load is loading:
-            bootstrap._find_and_load = load
-            act()
-        return module
-
-    bootstrap._find_and_load = loading
-
-
 def main() -> None:
     end_with_parent()
     channel, status = map(int, sys.argv[1:])
     for descriptor in (channel, status):
         os.set_inheritable(descriptor, False)
+    watch_children(status)
     connection = Connection(channel)
     _Follower(connection.recv(), _Messenger(connection, status)).run()

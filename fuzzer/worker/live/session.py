@@ -105,7 +105,6 @@ class Session:
 
     def on_call(self, compiled: Compiled, real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.getpid() != self._process:
-            self._score.doubt("what it compiles in a forked process is not judged")
             return real(*args, **kwargs)
         site = self._sites.setdefault(compiled, _Site())
         site.calls += 1
@@ -176,7 +175,7 @@ class Session:
                 raise Unrepeatable("it runs under a dispatch mode")
             names = _parameter_names(compiled.reference, len(args), kwargs)
             snapshot = Snapshot(compiled.reference, args, kwargs, names, switches)
-            call.comparison = CallComparison(snapshot, keeps_layouts=compiled.form is not Form.PACKAGE)
+            call.comparison = CallComparison(snapshot, compiled.form)
             site.sampler.watch(snapshot)
             self._mark_judged(call)
         except Unrepeatable as reason:
