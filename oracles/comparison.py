@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from oracles.bounds import JUMP_FACTOR, SPREAD_FACTOR, THOROUGH, Bounds
-from oracles.pieces import Sample, computable, distance, paired
+from oracles.pieces import Sample, distance
 from oracles.tape import Unjudgeable
 from oracles.verdict import Kind
 
@@ -46,8 +46,8 @@ class Comparison:
         self.label, self.kind, self.size = label, kind, want.numel()
         self._envelope, self._position, self._sample = envelope, position, sample
         self._eager, self._candidate = want, got
-        self._exact, self._want = envelope.exact[position], sample.taken(want)
-        self._got = self._want if got is None else sample.taken(got)
+        self._exact, self._want = envelope.exact[position], sample.want
+        self._got = sample.got
         self._error, self._eager_error = distance(self._got, self._exact), distance(self._want, self._exact)
         self._typical = envelope.typical[position]
         self._allowed = torch.zeros_like(self._exact, dtype=torch.bool)
@@ -114,13 +114,9 @@ class Comparison:
 
     def fails_defaults(self) -> bool:
         """Whether torch.testing.assert_close refuses it, against eager or, if eager is on trial, against float64."""
-        pairs = (
-            [(self._got, self._exact)]
-            if self._candidate is None
-            else paired(computable(self._candidate), computable(self._eager))
-        )
         rtol, atol = DEFAULTS.get(self._eager.dtype, (0.0, 0.0))
-        return not all(torch.allclose(got, want, rtol, atol, equal_nan=True) for got, want in pairs)
+        other = self._exact if self._candidate is None else self._want
+        return not torch.allclose(self._got, other, rtol, atol, equal_nan=True)
 
     def rounds_within_defaults(self) -> bool:
         """Whether a right result would pass them. It may err as much as eager does, and in the other direction."""

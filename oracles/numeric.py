@@ -10,7 +10,7 @@ from oracles.bounds import Bounds
 from oracles.comparison import Comparison
 from oracles.envelope import Envelope, effort_for, recorded
 from oracles.observation import Observation, Rerun
-from oracles.pieces import Sample, computable, paired
+from oracles.pieces import Sample, computable, hollow, paired
 from oracles.rounding import rounding_of, unit
 from oracles.shaking import Shaken
 from oracles.tape import DRAWS, Place, Step, Tape, Unjudgeable
@@ -31,23 +31,31 @@ def check_numbers(
     """Judge `actual` against the reference or, if it is None, judge `expected` itself.
 
     With `keeps_draws` both sides have drawn the same numbers, which then count as inputs.
+    The gradients of both are as large as a model, so they are let go once they are sampled.
     """
-    numbers, got = expected.numbers(), [tensor for _, _, tensor in (actual or expected).numbers()]
-    suspects = {
-        i: want
-        for i, (kind, _, want) in enumerate(numbers)
-        if want.numel() and (not nearly_equal(want, got[i]) if actual else kind is not Kind.MUTATION)
-    }
-    if not suspects:
+    if not (samples := _samples(expected, actual)):
         return PASSED
-    share = JUDGED_ELEMENTS / sum(want.numel() for want in suspects.values())
-    samples = {i: Sample.of(want, got[i], share) for i, want in suspects.items()}
+    for side in (expected, actual or expected):
+        side.gradients[:] = map(hollow, side.gradients)
+    numbers, got = expected.numbers(), [tensor for _, _, tensor in (actual or expected).numbers()]
     try:
         if actual is None:
             return _judge_eager(numbers, samples, *recorded(rerun, keeps_draws))
         return _Differences(numbers, got, samples, rerun).judge(judge_draws, keeps_draws)
     except Unjudgeable as reason:
         return _doubt(f"no float64 reference: {reason}")
+
+
+def _samples(expected: Observation, actual: Observation | None) -> dict[int, Sample]:
+    """Of the numbers that differ."""
+    pairs = enumerate(zip(expected.numbers(), (actual or expected).numbers(), strict=True))
+    suspects = {
+        i: (want, got if actual else want)
+        for i, ((kind, _, want), (_, _, got)) in pairs
+        if want.numel() and (not nearly_equal(want, got) if actual else kind is not Kind.MUTATION)
+    }
+    size = sum(want.numel() for want, _ in suspects.values())
+    return {i: Sample(want, got, JUDGED_ELEMENTS / size) for i, (want, got) in suspects.items()}
 
 
 def _judge_eager(

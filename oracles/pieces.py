@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -36,31 +35,37 @@ def distance(a: Tensor, b: Tensor) -> Tensor:
     return (a - b).abs().nan_to_num(math.inf, math.inf).masked_fill(same, 0.0)
 
 
-@dataclass(frozen=True)
 class Sample:
-    """The elements of a tensor that are judged: all, if `indices` is None. The first `fair` stand for the whole."""
+    """The elements of two tensors that are judged: all, if `indices` is None. The first `fair` stand for the whole.
 
-    indices: Tensor | None
-    fair: int
+    Half are drawn at random. The others are where the two differ most, one in each run of neighbours.
+    """
 
-    @classmethod
-    def of(cls, want: Tensor, got: Tensor, share: float) -> "Sample":
-        """Half are drawn at random. The others are where the two differ most, one in each run of neighbours."""
+    def __init__(self, want: Tensor, got: Tensor, share: float) -> None:
         count = max(int(share * want.numel() / 2), 512)
-        if 2 * count >= want.numel():
-            return cls(None, want.numel())
-        chosen = [torch.randint(want.numel(), (count,), generator=torch.Generator().manual_seed(0))]
-        start, run = 0, want.numel() // count
-        for ours, theirs in paired(computable(want), computable(got)) if got is not want else ():
-            dtype = torch.promote_types(ours.dtype, torch.float32)
-            gaps = distance(ours.to(dtype), theirs.to(dtype)).flatten()
-            worst = torch.nn.functional.pad(gaps, (0, -len(gaps) % run)).view(-1, run).argmax(1).cpu()
-            chosen.append(start + run * torch.arange(len(worst)) + worst)
-            start += len(gaps)
-        return cls(torch.cat(chosen), count)
+        self.indices = _chosen(want, got, count) if 2 * count < want.numel() else None
+        self.fair = want.numel() if self.indices is None else count
+        self.want, self.got = self.taken(want), self.taken(got)
 
     def taken(self, tensor: Tensor) -> Tensor:
         """Flat, in float64 and on the CPU."""
         tensor = tensor.detach()
         flat = tensor.flatten() if self.indices is None else tensor.take(self.indices.to(tensor.device))
         return flat.cpu().double()
+
+
+def hollow(tensor: Tensor) -> Tensor:
+    """Its shape, dtype and device, without its memory."""
+    return tensor.new_zeros(()).expand(tensor.shape)
+
+
+def _chosen(want: Tensor, got: Tensor, count: int) -> Tensor:
+    chosen = [torch.randint(want.numel(), (count,), generator=torch.Generator().manual_seed(0))]
+    start, run = 0, want.numel() // count
+    for ours, theirs in paired(computable(want), computable(got)) if got is not want else ():
+        dtype = torch.promote_types(ours.dtype, torch.float32)
+        gaps = distance(ours.to(dtype), theirs.to(dtype)).flatten()
+        worst = torch.nn.functional.pad(gaps, (0, -len(gaps) % run)).view(-1, run).argmax(1).cpu()
+        chosen.append(start + run * torch.arange(len(worst)) + worst)
+        start += len(gaps)
+    return torch.cat(chosen)

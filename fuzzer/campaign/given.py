@@ -79,7 +79,8 @@ def followed(
     runner: Runner, script: Script, device: str | None, extra: Sequence[str], stopped: threading.Event
 ) -> Given:
     """It runs as it is, and its compiled calls are judged. Raises InputError to refuse it."""
-    transcript = following.follow(dataclasses.replace(script, keeps_all=bool(device or extra)), stopped)
+    script = dataclasses.replace(script, keeps_all=bool(device or extra))
+    transcript = following.follow(script, stopped, runner.executor.rest)
     if not (transcript.graphs or transcript.wrong or transcript.doubts):
         raise _compiled_nothing(transcript)
     return of_transcript(runner, transcript, True, device, extra, script.path)

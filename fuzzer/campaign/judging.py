@@ -63,11 +63,10 @@ def judge_rewrites(runner: Runner, case: Case, may_hide_faults: bool, has_gradie
     One is a fault of a custom pass. The other needs a bound of rounding that `may_hide_faults`: a region fails on the
     values that reach it, also under plain torch.compile.
     """
-    judged = (
-        _by_regions(runner, Judged(_screened(runner, case)))
-        if _is_large(case)
-        else judge_given(runner, case, False, False)
-    )
+    if _is_large(case):
+        judged = _by_regions(runner, Judged(_screened(runner, case, compares=False)))
+    else:
+        judged = judge_given(runner, case, to_shrink=False, compiles=False)
     result, failure = judged.result, judged.result.outcome.failure
     if failure is None:
         return judged
@@ -103,9 +102,9 @@ def _whole(runner: Runner, case: Case, compiles: bool) -> Failing:
     return Failing(case, outcome, Route.COMPILE)
 
 
-def _screened(runner: Runner, case: Case) -> Failing:
+def _screened(runner: Runner, case: Case, compares: bool = True) -> Failing:
     route = screening_route(case, runner.catalog)
-    return Failing(case, runner.probe(case, route, regions=True, patience=PATIENCE), route)
+    return Failing(case, runner.probe(case, route, regions=True, patience=PATIENCE, compares=compares), route)
 
 
 def _by_regions(runner: Runner, judged: Judged) -> Judged:
@@ -115,6 +114,9 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
     rewrites = defaultdict[frozenset[str], Counter[str]](Counter)
     for rewrite, names in (region for region in whole.outcome.regions if region[1]):
         rewrites[frozenset(node.name for node in spanned(whole.case, names))][rewrite.name] += 1
+        # A custom pass is seen as one rewrite, however many places it changes.
+        for part in _connected(whole.case, names) if rewrite.name in whole.case.extra_passes else ():
+            rewrites.setdefault(part, Counter())
     for names, region in _cut(runner, whole.case, sorted(rewrites, key=lambda names: (len(names), sorted(names)))):
         route = max(least_route(region), Route.TRACE)
         outcome = runner.probe(region, route, regions=True, patience=PATIENCE)
@@ -128,6 +130,14 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
         judged.notes.append(f"the program as a whole, and its generated code: {whole.outcome.detail}")
         judged.result = Failing(whole.case, Outcome(Status.PASSED, fired=whole.outcome.fired), whole.route)
     return judged
+
+
+def _connected(case: Case, names: frozenset[str]) -> set[frozenset[str]]:
+    parts: dict[str, frozenset[str]] = {}
+    for node in (node for node in case.nodes if node.name in names):
+        joined = frozenset({node.name}).union(*(parts.get(ref.name, ()) for ref in node.refs()))
+        parts |= dict.fromkeys(joined, joined)
+    return set(parts.values())
 
 
 def _agrees(region: Outcome) -> bool:

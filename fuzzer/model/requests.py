@@ -70,6 +70,7 @@ class Probe(Request[Outcome]):
     With `only`, no other pass runs; those in `without` never do. `screening` marks a case's first visit, which also
     tries more data if a pass fired. `valid_only` spares compiling a case that eager refuses. With `validates`, a
     failure comes with the first rewrite whose two sides disagree. With `tracing`, the outcome has a digest too.
+    Unless it `compares`, the case is only compiled and run, to see what fires.
     """
 
     case: Case
@@ -87,6 +88,7 @@ class Probe(Request[Outcome]):
     patience: float = 1.0
     tracing: Tracing | None = None
     signs: bool = False
+    compares: bool = True
 
     @property
     def seconds(self) -> float:

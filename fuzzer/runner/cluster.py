@@ -85,6 +85,9 @@ class DaskPool:
     def stop(self) -> None:
         self._stopped.set()
 
+    def rest(self) -> None:
+        """The workers are the cluster's."""
+
     def remote_cpu_seconds(self) -> float:
         return sum(list(self._cpu_seconds.values()))
 

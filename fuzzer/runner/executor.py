@@ -21,5 +21,8 @@ class Executor(Protocol):
     def stop(self) -> None:
         """End all running jobs; they and every later one raise Stopped."""
 
+    def rest(self) -> None:
+        """Give back this machine's memory until the next job. None may be running."""
+
     def remote_cpu_seconds(self) -> float:
         """CPU time used by workers that are not this process's children."""

@@ -1,6 +1,7 @@
 """Runs a user's script as they would, in a process that judges its calls. fuzzer/worker/live/main.py is that side."""
 
 import contextlib
+import functools
 import os
 import pickle
 import signal
@@ -8,9 +9,12 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import IO
+
+import psutil
 
 from fuzzer.model.errors import Stopped
 from fuzzer.model.requests import Script
@@ -21,11 +25,12 @@ from oracles import Kind
 
 # A compiled call is given up if it starts no graph for so long. The script itself may take any time.
 CALL_SECONDS, SECONDS_PER_NODE = 300.0, 1.0
+LARGE_BYTES = 700 << 20
 _ENTRY = "from fuzzer.worker.live.main import main; main()"
 
 
-def follow(script: Script, stopped: threading.Event) -> Transcript:
-    """Once `stopped` is set, it raises Stopped, unless a call was already wrong."""
+def follow(script: Script, stopped: threading.Event, make_room: Callable[[], None] = lambda: None) -> Transcript:
+    """Once `stopped` is set, it raises Stopped, unless a call was already wrong. A large script gets room."""
     ours, theirs = Pipe()
     installation = Installation()
     with ours, tempfile.TemporaryFile() as status, tempfile.TemporaryFile() as log:
@@ -42,7 +47,7 @@ def follow(script: Script, stopped: threading.Event) -> Transcript:
             )
         try:
             ours.send(script)
-            transcript = _listen(process, ours, status, stopped)
+            transcript = _listen(process, ours, status, stopped, functools.cache(make_room))
         finally:
             code = process.poll()
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -58,7 +63,11 @@ def follow(script: Script, stopped: threading.Event) -> Transcript:
 
 
 def _listen(
-    process: subprocess.Popen[bytes], connection: Connection, status: IO[bytes], stopped: threading.Event
+    process: subprocess.Popen[bytes],
+    connection: Connection,
+    status: IO[bytes],
+    stopped: threading.Event,
+    make_room: Callable[[], None],
 ) -> Transcript:
     """Until the process has ended, is stopped, or is stuck."""
     transcript, running, since = Transcript(), Running(), time.monotonic()
@@ -73,6 +82,8 @@ def _listen(
             time.sleep(POLL_SECONDS)
         if has_ended:
             break
+        if psutil.Process(process.pid).memory_info().rss > LARGE_BYTES:
+            make_room()
         if (now := _running(status)) != running:
             running, since = now, time.monotonic()
         nodes = sum(len(call.case.nodes) for call in transcript.graph_calls if call.case)

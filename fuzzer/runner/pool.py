@@ -88,6 +88,12 @@ class LocalPool:
     def stop(self) -> None:
         self._stopped.set()
 
+    def rest(self) -> None:
+        for slot in list(self._workers):
+            self._retire(slot)
+        with self._lock:
+            self._zygote.close()
+
     def remote_cpu_seconds(self) -> float:
         return 0.0
 

@@ -3,6 +3,7 @@
 Generated code gets its inputs between guard bytes. A read of those gives NaN or -1, and a write to them is seen.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any
@@ -32,6 +33,10 @@ def compare_probe(
 ) -> tuple[Verdict, int, bool]:
     """`compare`, and whether it takes guard bytes to show the failure."""
     case, guards = probe.case, list[Tensor]()
+    if not probe.compares:
+        with contextlib.suppress(Exception):  # the comparison tells whose error it is
+            observe(compiled, program.input_maker(case)(), case.training)
+            return PASSED, 0, False
     if probe.route is not Route.COMPILE or not _can_be_guarded(case):
         return *compare(case, eager, compiled, oracle_time), False
     verdict, call = compare(case, eager, compiled, oracle_time, guards)

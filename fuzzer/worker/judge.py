@@ -59,7 +59,7 @@ def judge(probe: Probe) -> Outcome:
             failure = dataclasses.replace(failure, event=event)
         if reason := _no_verdict(verdict, failure, probe):
             verdict, failure = Verdict(Status.INCONCLUSIVE, detail=reason), None
-        about_a_pass = bool(probe.only or probe.without or probe.valid_only)
+        about_a_pass = bool(probe.only or probe.without or probe.valid_only or not probe.compares)
         if not about_a_pass and (failure is None or failure.kind is Kind.ACCEPTS_INVALID):
             failure = _judge_eager(case, eager, verdict, oracle_time) or failure
         failure = failure or recording.broken_graph

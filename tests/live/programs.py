@@ -40,7 +40,7 @@ def judged():
 
 
 def is_clean(transcript):
-    assert (transcript.wrong, transcript.doubts) == ([], [])
+    assert (transcript.wrong, transcript.doubts) == ([], []), (transcript.wrong, transcript.doubts)
     return transcript.judged > 0
 
 

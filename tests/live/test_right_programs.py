@@ -181,7 +181,11 @@ def test_it_passes_and_no_trace_is_left(program, capsys, caplog):
         caplog.clear()
         result = program(), torch.rand(1), random.random(), np.random.rand()
         logged = [record.msg for record in caplog.records if record.name == "program"]
-        return torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.tolist, result), capsys.readouterr().out, logged
+        return (
+            torch.utils._pytree.tree_map_only(torch.Tensor, torch.Tensor.tolist, result),
+            capsys.readouterr().out,
+            logged,
+        )
 
     with judged() as seen:
         watched = run()

@@ -86,10 +86,12 @@ def test_a_block_is_judged_by_its_generated_code(monkeypatch):
     from torch._inductor import config, lowering
 
     monkeypatch.setitem(lowering.lowerings, aten.erf.default, lowering.lowerings[aten.tanh.default])
-    with config.patch(force_disable_caches=True), warnings.catch_warnings(action="ignore"):
-        with pytest.raises(AssertionError, match="call 1 of <lambda>.* the result is wrong"):
-            with fuzzer.validating() as summary:
-                torch.compile(lambda x: x.erf())(torch.randn(8))
+    with (
+        config.patch(fx_graph_cache=False),
+        pytest.raises(AssertionError, match=r"call 1 of <lambda>.* the result is wrong"),
+        fuzzer.validating() as summary,
+    ):
+        torch.compile(lambda x: x.erf())(torch.randn(8))
     (file,) = summary["files"]
     assert (file["verdict"], file["calls"], file["judged"], len(file["wrong"])) == ("failed", 1, 1, 1)
 

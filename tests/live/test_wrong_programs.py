@@ -76,7 +76,9 @@ def test_a_scalar_that_goes_stale():
 
 def test_a_change_that_dynamo_does_not_notice():
     model = nn.Linear(2, 2).requires_grad_(False)
-    compiled = torch.compile(lambda x: model(x), backend="eager", options={"guard_filter_fn": lambda g: [False] * len(g)})
+    compiled = torch.compile(
+        lambda x: model(x), backend="eager", options={"guard_filter_fn": lambda g: [False] * len(g)}
+    )
     with judged() as seen:
         for _ in range(40):
             compiled(torch.ones(2))

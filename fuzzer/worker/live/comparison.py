@@ -1,7 +1,6 @@
 """Gives the verdict on one compiled call: its result and its changes to the program, and later its gradients."""
 
 import contextlib
-import functools
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -34,8 +33,8 @@ _TORCHS_BOOKS = re.compile(r"\._\w*hooks\w*|\._opt_called|\._is_full_backward_ho
 class CallComparison:
     """Eager runs first, at once. Raises Unrepeatable if it cannot.
 
-    A package's results may have other strides, and only a function answers for Python's state. Afterwards it is `inexact` if
-    the two differed by more than a last place, and `is_random` if they drew different numbers.
+    A package's results may have other strides, and only a function answers for Python's state.
+    Afterwards it is `inexact` if the two differed by more than a last place, and `is_random` if they drew apart.
     """
 
     def __init__(self, snapshot: Snapshot, form: Form) -> None:
@@ -159,30 +158,37 @@ class CallComparison:
             return _doubt("a weight was changed before its gradient was complete")
         with self.snapshot.revisited():
             sources = [source for source, _ in found]
-            wanted = self.eager.gradients(contextlib.nullcontext(), upstream, sources)
-            pairs = [(s, _dense(want, got), _dense(got, want)) for (s, got), want in zip(found, wanted, strict=True)]
-            del wanted
-            for source, want, got in pairs:
-                if want.keys() != got.keys():
-                    return _doubt(f"the gradient of {source.label} is of another class of tensor than in eager")
-            chosen = [(s, path, want[path], got[path]) for s, want, got in pairs for path in want]
-            del pairs
-            labels = [f"the gradient of {source.label}{path}" for source, path, _, _ in chosen]
-            wants, gots = [want for _, _, want, _ in chosen], [got for *_, got in chosen]
-            sides = [Observation([], [], gradients, labels) for gradients in (wants, gots)]
-            if wrong := check_types(*sides):
+            if not (sides := _side_by_side(found, self.eager.gradients(contextlib.nullcontext(), upstream, sources))):
+                return _doubt("a gradient is of another class of tensor than in eager")
+            expected, actual, places = sides
+            if wrong := check_types(expected, actual):
                 return _wrong(Kind.GRADIENT, wrong.detail)
-            if all(nearly_equal(want, got) for _, _, want, got in chosen):
+            if all(map(nearly_equal, expected.gradients, actual.gradients)):
                 return PASSED
             self.inexact = True
-            places = [(source, path, functools.partial(want.new_zeros, want.shape)) for source, path, want, _ in chosen]
 
             def rerun(context: AbstractContextManager[Any]) -> Observation:
-                again = dict(zip(map(id, sources), self.eager.gradients(context, upstream, sources), strict=True))
-                parts = [zeros() if (g := again[id(s)]) is None else parts_of(g)[path] for s, path, zeros in places]
-                return Observation([], [], parts, labels)
+                again = self.eager.gradients(context, upstream, sources)
+                parts = [
+                    like.new_zeros(like.shape) if (gradient := again[i]) is None else parts_of(gradient)[path]
+                    for (i, path), like in zip(places, expected.gradients, strict=True)
+                ]
+                return Observation([], [], parts, expected.labels)
 
-            return check_numbers(sides[0], sides[1], rerun, keeps_draws=True)
+            return check_numbers(expected, actual, rerun, keeps_draws=True)
+
+
+def _side_by_side(
+    found: Sequence[tuple[HeldTensor, Tensor | None]], wanted: Sequence[Tensor | None]
+) -> tuple[Observation, Observation, list[tuple[int, str]]] | None:
+    """Eager's gradients and the program's, in plain parts, and for each part its source's position and its path."""
+    pairs = [(_dense(want, got), _dense(got, want)) for (_, got), want in zip(found, wanted, strict=True)]
+    if any(want.keys() != got.keys() for want, got in pairs):
+        return None
+    places = [(i, path) for i, (want, _) in enumerate(pairs) for path in want]
+    labels = [f"the gradient of {found[i][0].label}{path}" for i, path in places]
+    expected, actual = (Observation([], [], [pairs[i][side][path] for i, path in places], labels) for side in (0, 1))
+    return expected, actual, places
 
 
 def _dense(gradient: Tensor | None, other: Tensor | None) -> dict[str, Tensor]:

@@ -26,7 +26,9 @@ _HARMLESS = frozenset({
     "_bisect", "_struct", "_json", "_string", "_typing", "types", "optree", "_hashlib", "_stat", "_codecs", "_ast",
     "triton", "pybind11_builtins",
 })  # fmt: skip
-_HARMLESS_NAMES = frozenset({"posix.fspath", "posix.getpid", "posix.stat", "posix.lstat", "posix.putenv", "posix.unsetenv", "posix.getcwd"})
+_HARMLESS_NAMES = frozenset(
+    {"posix.fspath", "posix.getpid", "posix.stat", "posix.lstat", "posix.putenv", "posix.unsetenv", "posix.getcwd"}
+)
 _HARMFUL_NAMES = frozenset({"builtins.input", "builtins.breakpoint", "_thread.start_new_thread", "torch.numpy"})
 # These reach other threads, processes or files. A hook would be called once more for each run of eager.
 _HARMFUL_MODULES = (

@@ -136,7 +136,7 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def holders_of(value: Any, label: str) -> Iterator[Holder]:
-    kind: type = type(value)
+    kind: Any = type(value)
     if issubclass(kind, type):
         if not is_library(value.__module__):
             yield Names(value, value.__name__, tuple(vars(value)))

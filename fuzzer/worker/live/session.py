@@ -1,6 +1,7 @@
 """Decides, for each compiled call of a running program, whether and against what it is judged."""
 
 import contextlib
+import gc
 import inspect
 import os
 import sys
@@ -132,6 +133,7 @@ class Session:
                 self._transcript.suspect_last_graph()
         while self._twins:
             sighting, written = self._twins.pop(0)
+            gc.collect()  # the program's gradients may be gone by now
             self._score.running(name := f"{sighting.compiled.name}, compiled again without dropout")
             with self._score.own_work(name):
                 self._score.record(name, twins.judge_twin(sighting, written))

@@ -1,6 +1,8 @@
 """What the storages that a call can reach held before it."""
 
 import contextlib
+import ctypes
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +31,7 @@ def storages_of(tensor: Tensor) -> list[UntypedStorage]:
 
 
 def fresh(args: Sequence[Any], stays: Callable[[int, Tensor], bool]) -> list[Any]:
-    """Leaves that share storages as the arguments do. What `stays`, by its position, is not copied."""
+    """Leaves that share storages as the arguments do. What `stays`, by its position, keeps its storage."""
     copies: dict[int, UntypedStorage] = {}
 
     def copied(tensor: Tensor) -> Tensor:
@@ -42,10 +44,10 @@ def fresh(args: Sequence[Any], stays: Callable[[int, Tensor], bool]) -> list[Any
         return tensor.new_empty(0).set_(copies[storage._cdata], tensor.storage_offset(), tensor.shape, tensor.stride())
 
     def leaf(position: int, tensor: Tensor) -> Tensor:
-        if stays(position, tensor):
-            return tensor if tensor.is_leaf else tensor.detach().requires_grad_()
-        copy = copied(tensor.detach()).requires_grad_(tensor.requires_grad)
-        return torch.nn.Parameter(copy, copy.requires_grad) if type(tensor) is torch.nn.Parameter else copy
+        copy = tensor.detach() if stays(position, tensor) else copied(tensor.detach())
+        if isinstance(tensor, torch.nn.Parameter):
+            return torch.nn.Parameter(copy, tensor.requires_grad)
+        return copy.requires_grad_(tensor.requires_grad)
 
     return [leaf(i, arg) if isinstance(arg, Tensor) else arg for i, arg in enumerate(args)]
 
@@ -135,7 +137,9 @@ def _as_bytes(storage: UntypedStorage) -> Tensor:
 
 
 def _checksum(storage: UntypedStorage) -> int:
-    """Of its words, by their place in a run of 61, so that moving them also shows."""
+    """On a GPU it is of its words, by their place in a run of 61, so that moving them also shows."""
+    if storage.device.type == "cpu":
+        return zlib.crc32((ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr()))
     with unobserved():
         data, run = _as_bytes(storage), 61 * 8
         whole = len(data) // run * run if storage.data_ptr() % 8 == 0 else 0
