@@ -1,5 +1,7 @@
 """One tensor against its reference and its bound."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -89,6 +91,15 @@ class Comparison:
         loose = (self._bound() > BLIND_SHARE * self._typical) & ~self._excused()
         differs = torch.minimum(distance(self._got, self._want), self._error)
         return self.size * self._share(loose & (differs > 0.05 * self._typical))
+
+    def is_as_close_as_eager(self) -> bool:
+        """Whether it typically errs no more than eager does, or than eager's runs with other roundings do."""
+        return any(
+            self._median(self._error)
+            <= max(2 * self._median(self._eager_error), self._median(self._envelope.spread[self._position]))
+            < math.inf
+            for _ in self._envelope.widening(self._position)
+        )
 
     def outline(self) -> str:
         wrong, indices = self._wrong(), self._sample.indices

@@ -1,7 +1,7 @@
 """The numeric oracle: values, inputs after the call, and gradients."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -166,21 +166,26 @@ def _judge(comparisons: list[Comparison]) -> Verdict:
             if comparison.is_wrong():
                 return _alarm(comparison, [other for other in comparisons if other.kind is comparison.kind])
             doubts.append(f"{comparison.label} differs by more than rounding was seen to explain, but not by enough")
-    doubt = next(iter(doubts), None) or next(_blind_spots(comparisons), None)
-    return _doubt(doubt) if doubt else PASSED
-
-
-def _blind_spots(comparisons: list[Comparison]) -> Iterator[str]:
-    yield from (
+    doubts += [
         f"{c.label} depends on a value that may overflow, or is not finite"
         for c in comparisons
         if c.differs_by_overflow()
-    )
-    # One gradient among many is often zero but for noise, so all gradients are weighed together.
+    ]
+    if doubts:
+        return _doubt(doubts[0])
+    if not (blind := _blind_groups(comparisons, Comparison.blind_elements)):
+        return PASSED
+    detail = f"{blind[0][0].label} is too ill-conditioned to judge"
+    members = [comparison for group in blind for comparison in group]
+    strays = _blind_groups(members, lambda c: c.blind_elements() and not c.is_as_close_as_eager() and c.size)
+    return Verdict(Status.INCONCLUSIVE, detail=detail, is_noise=not strays)
+
+
+def _blind_groups(comparisons: list[Comparison], blind: Callable[[Comparison], float]) -> list[list[Comparison]]:
+    """One gradient among many is often zero but for noise, so all gradients are weighed together."""
     gradients = [comparison for comparison in comparisons if comparison.kind is Kind.GRADIENT]
-    for group in [[comparison] for comparison in comparisons if comparison.kind is not Kind.GRADIENT] + [gradients]:
-        if 2 * sum(comparison.blind_elements() for comparison in group) > sum(comparison.size for comparison in group):
-            yield f"{group[0].label} is too ill-conditioned to judge"
+    groups = [[comparison] for comparison in comparisons if comparison.kind is not Kind.GRADIENT] + [gradients]
+    return [group for group in groups if 2 * sum(map(blind, group)) > sum(comparison.size for comparison in group)]
 
 
 def _alarm(wrong: Comparison, group: list[Comparison]) -> Verdict:

@@ -51,6 +51,7 @@ class Verdict:
     by_draws: bool = False
     non_finite: bool = False
     outline: str = ""
+    is_noise: bool = False  # it is too ill-conditioned to judge, but errs no more than eager does
 
     @property
     def failed(self) -> bool:

@@ -211,6 +211,17 @@ def test_either_order_of_ties_is_right():
     assert is_clean(seen)
 
 
+@pytest.mark.parametrize(("offset", "is_right"), [(0.0, True), (1e-3, False)])
+def test_a_result_that_is_only_rounding_noise_may_be_other_noise(offset, is_right):
+    def cancels(x):
+        return (x - x.mean(0)).sum(0)
+
+    backend = after(lambda _, args: [cancels(args[0].flip(0) * 3) / 3 + offset])
+    with judged() as seen:
+        torch.compile(cancels, backend=backend)(torch.randn(16, 64))
+    assert (not seen.wrong, seen.doubts, bool(seen.notes)) == (is_right, [], is_right)
+
+
 def test_the_newer_switch_for_tf32_and_warnings_as_errors():
     matmul = torch.backends.cuda.matmul
     with contextlib.ExitStack() as stack:

@@ -133,7 +133,7 @@ def test_gradients_of_the_programs_own_loss():
 @pytest.mark.parametrize("factor", [1, 2])
 def test_gradients_through_scan(factor):
     def running(xs):
-        return scan(lambda carry, x: (carry * x.sin(), carry + x), torch.ones(3), xs)[1]
+        return scan(lambda carry, x: (carry * x.sin(), carry + x), xs[0] * 2, xs)[1]
 
     backend = after(lambda results, _: [each * factor - each.detach() * (factor - 1) for each in results])
     with judged() as seen:

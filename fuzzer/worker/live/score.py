@@ -12,6 +12,7 @@ from fuzzer.worker.capture.collector import Collector, Sighting
 from fuzzer.worker.live.snapshot import Snapshot, Unrepeatable
 from oracles import Kind, Status, Verdict
 from oracles.differential import describe
+from oracles.verdict import PASSED
 
 MAX_DOUBTS = 20
 
@@ -44,6 +45,9 @@ class Score:
         """`sightings` are the graphs that the call ran, on what the program held `before` it."""
         if verdict is None:
             return
+        if verdict.is_noise:
+            self.note("some results are mostly rounding noise, in eager too, so only a gross error would show there")
+            verdict = PASSED
         if verdict.failed:
             outline, detail = (f"{name}: {text}" for text in (verdict.outline or verdict.kind, verdict.detail))
             self.transcript.wrong.append(WrongCall(verdict.kind or Kind.VALUES, outline, detail))

@@ -280,7 +280,7 @@ class Session:
 
     def _conclude(self, call: _Call, verdict: Verdict | None) -> None:
         if verdict is not None:
-            if verdict.status is not Status.INCONCLUSIVE:
+            if verdict.status is not Status.INCONCLUSIVE or verdict.is_noise:
                 self._count(call)
             self._record(call.name, call, verdict)
 
