@@ -18,7 +18,8 @@ from torch.utils import _python_dispatch, checkpoint
 _DEVICES = ("cpu", "cuda")
 # Eager differentiates these by tracing them, as the compiler does. Their dense kernels are plain loops and branches.
 _CONTROL_FLOW = ("cond", "scan", "while_loop", "map_impl")
-ASKS_IF_COMPILING = {torch.compiler.is_compiling.__code__, torch.compiler.is_dynamo_compiling.__code__}
+_ASKED = (torch.compiler.is_compiling, torch.compiler.is_dynamo_compiling)
+ASKS_IF_COMPILING = {function.__code__ for function in _ASKED}
 
 
 def generator_states() -> list[Tensor]:
@@ -123,9 +124,7 @@ def uncompiled(as_if_compiling: bool = False) -> Iterator[None]:
             if operator := getattr(torch.ops.higher_order, name, None):
                 stack.enter_context(_on_this_thread(type(operator), "__call__", _dense))
         stack.enter_context(_on_this_thread(checkpoint.CheckpointFunction, "apply", lambda f, _, *args: f(*args)))
-        if as_if_compiling:
-            stack.enter_context(mock.patch.object(torch.compiler, "_is_compiling_flag", True))
-            function = torch.compiler.is_dynamo_compiling  # libraries have imported it by name
+        for function in _ASKED if as_if_compiling else ():  # libraries have imported them by name
             stack.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = (lambda: True).__code__
         yield

@@ -20,7 +20,7 @@ from typing import Any, Protocol, cast
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
-from torch._dynamo import eval_frame, output_graph
+from torch._dynamo import eval_frame, output_graph, trace_rules
 from torch._inductor import compile_fx, package
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
@@ -110,6 +110,8 @@ def _listener() -> Listener | None:
 
 @functools.cache
 def _install() -> None:
+    trace_rules.SKIP_DIRS.append(__file__)  # as Dynamo skips its own code
+    trace_rules._recompile_re()
     setups.note_registrations()
     _wrap(eval_frame._TorchDynamoContext, "__call__", _compile_function)
     _wrap(output_graph.OutputGraph, "_call_user_compiler", _compile_graph)
@@ -127,10 +129,13 @@ def _wrap(owner: Any, name: str, around: Function) -> None:
 
     @functools.wraps(original)
     def wrapped(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
+        callback = set_eval_frame(None)
+        try:
+            return around(original, *args, **kwargs)
+        finally:
+            set_eval_frame(callback)
 
-    for function in (wrapped, around):
-        eval_frame.skip_code(function.__code__)
+    eval_frame.skip_code(cast(Any, wrapped).__code__)
     setattr(owner, name, wrapped)
 
 

@@ -165,10 +165,45 @@ def state_that_cannot_be_copied():
     return compiled(model)(torch.ones(2))
 
 
+def compiling_inside():
+    return compiled(lambda x: compiled(lambda y: y.sin())(x + 1))(torch.ones(2))
+
+
+def cuda_graphs():
+    model = nn.Sequential(nn.Linear(8, 8), nn.GELU(), nn.Linear(8, 1)).cuda()
+    optimizer, fast = torch.optim.SGD(model.parameters(), 0.1), torch.compile(model, mode="reduce-overhead")
+    for _ in range(6):
+        optimizer.zero_grad()
+        fast(torch.randn(4, 8, device="cuda")).square().mean().backward()
+        optimizer.step()
+    return model.state_dict()
+
+
+def gpu_kernels():
+    import triton
+    import triton.language as tl
+    from torch.nn.attention.flex_attention import flex_attention
+
+    globals()["tl"] = tl
+
+    @triton.jit
+    def doubles(x, N: tl.constexpr):
+        tl.store(x + tl.arange(0, N), 2 * tl.load(x + tl.arange(0, N)))
+
+    def launches(x):
+        doubles[(1,)](x, 64)
+        return x.cos()
+
+    x, q = torch.randn(64, device="cuda"), torch.randn(1, 2, 128, 16, device="cuda", requires_grad=True)
+    torch.compile(lambda q: flex_attention(q.sin(), q, q))(q).sum().backward()
+    return torch.compile(launches)(x), x
+
+
 PROGRAMS = [
     training, whole_step, accumulating, checkpointed, autocast, inference, python_state, other_generators,
     writes_a_file, asks_if_compiling, control_flow, transforms, refused_by_both, threads, other_defaults,
-    reshaping_its_input, state_that_cannot_be_copied,
+    reshaping_its_input, state_that_cannot_be_copied, compiling_inside,
+    *(pytest.param(program, marks=pytest.mark.gpu) for program in (cuda_graphs, gpu_kernels)),
 ]  # fmt: skip
 
 
@@ -233,6 +268,14 @@ def test_the_newer_switch_for_tf32_and_warnings_as_errors():
             torch.compile(lambda x: x @ x @ x)(torch.randn(9, 9))
     assert is_clean(seen)
     assert seen.graph_calls[0].case
+
+
+def test_compiled_autograd_is_left_to_run():
+    model = nn.Linear(3, 3)
+    with torch._dynamo.config.patch(compiled_autograd=True), judged() as seen:
+        compiled(lambda x: model(x).sum().backward())(torch.ones(3))
+    assert (seen.wrong, model.bias.grad.tolist()) == ([], [1.0] * 3)
+    assert seen.judged
 
 
 def test_a_graph_that_only_runs_under_a_transform_has_no_verdict():

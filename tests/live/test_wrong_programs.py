@@ -187,6 +187,16 @@ def test_a_function_that_cannot_be_run_twice_is_judged_by_its_graphs():
     assert "judged by its graphs" in seen.notes[0]
 
 
+def test_a_result_that_is_only_printed():
+    def reports(x):
+        print(f"loss {torch.sin(x).sum():.3f}")
+        return x + 1
+
+    with judged() as seen:
+        torch.compile(reports, backend=SIN_AS_COS)(torch.ones(2))
+    assert "a graph of reports" in complaint(seen)
+
+
 def test_a_compiler_that_raises_fails_even_if_the_program_goes_on():
     with judged() as seen, contextlib.suppress(Exception):
         torch.compile(doubled_sine, backend=lambda *_: 1 / 0)(torch.ones(2))

@@ -105,13 +105,16 @@ def _keys(leaves: list[Any]) -> Iterator[int]:
 
 
 class Guard:
-    """Watches the calls that Python makes. `on_frame` is told of each that is the program's own."""
+    """Watches the calls that Python makes. `on_frame` is told of each that is the program's own.
+
+    The function `has_spoken` if it printed or logged.
+    """
 
     def __init__(self, on_frame: Callable[[types.FrameType], None], on_launch: Callable[[Any], None]) -> None:
         self._on_frame, self._on_launch = on_frame, on_launch
         self._unwatched: types.FrameType | None = None
         self._known: set[types.CodeType] = set()
-        self.asked_if_compiling = False
+        self.asked_if_compiling = self.has_spoken = False
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -137,6 +140,7 @@ class Guard:
             return
         module = f"{frame.f_globals.get('__name__')}."
         self.asked_if_compiling |= code in eager_state.ASKS_IF_COMPILING
+        self.has_spoken |= code is _Muted.write.__code__ or module.startswith("logging.")
         if reason := _HARMFUL_CODE.get(code):
             raise Unrepeatable(reason)
         if (name := module + code.co_qualname).startswith(_HARMFUL_MODULES):

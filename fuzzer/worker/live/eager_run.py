@@ -26,6 +26,7 @@ class EagerRun:
 
     It gives `effects`, or else an `error`. `slots` are the places that it changed, `written` the storages, and
     `generators` the states in which it left torch's. All runs expect the program to be as the snapshot has it.
+    Unless it `shows_all` in its effects, it has put results into text, or has none.
     """
 
     def __init__(self, snapshot: Snapshot, as_if_compiling: bool = False) -> None:
@@ -52,6 +53,8 @@ class EagerRun:
                 self.effects = Effects.read(snapshot, result, self.slots, self.written)
         self.needs_gradient, self.effects.roots = set(self.effects.roots), {}
         self.has_drawn, self.asked_if_compiling = writes.has_drawn, guard.asked_if_compiling
+        kinds = [isinstance(value, str) for value in self.effects.values.values() if value is not None]
+        self.shows_all = bool(kinds) and not (any(kinds) or guard.has_spoken)
 
     def again(self, context: AbstractContextManager[Any], seed: int | None = None) -> Effects:
         return self._rerun(context, lambda effects, _: Effects(effects.values, {}, effects.shared), seed)

@@ -79,5 +79,4 @@ class Score:
             import os
             import traceback
 
-            os.environ.get("FFDEBUG") and traceback.print_exc(file=open(os.environ["FFDEBUG"], "a"))  # FFDEBUG
             self.doubt(f"{name} could not be judged: {describe(error)}")

@@ -158,11 +158,11 @@ class Session:
         if call.is_inside_graph:
             return
         is_new = site.sampler.is_new((args, kwargs)) or not site.is_judged
-        if judging:
+        if judging and judging.comparison and judging.comparison.eager.shows_all:
             self._mark_judged(call)
             return
-        thinned = [each.site for each in list(call.chain())[1:] if not each.site.obstacle]
-        if (site.sampler.is_due() and not thinned) or is_new:
+        thinned = [each.site for each in list(call.chain())[1:] if not (each.site.obstacle or each.comparison)]
+        if (site.sampler.is_due() and not thinned) or is_new or judging:
             for each in thinned:
                 each.sampler.take_next()
             if not site.obstacle and site.wrong < MAX_WRONG_CALLS:
@@ -231,7 +231,8 @@ class Session:
         if call.compiled.form is Form.PACKAGE or not eager_state.are_equal(
             switches.generators, eager_state.generator_states()
         ):
-            judging.has_drawn = True
+            for each in call.chain():
+                each.has_drawn = True
         if sighting:
             written = {i for i, version in enumerate(eager_state.versions_of(args)) if version != versions[i]}
             judging.drawing.append((sighting, written))
