@@ -34,6 +34,7 @@ _HARMFUL_NAMES = frozenset({"builtins.input", "builtins.breakpoint", "_thread.st
 _HARMFUL_MODULES = (
     "queue.", "subprocess.", "multiprocessing.", "concurrent.", "asyncio.", "socket.", "torch.serialization.",
     "torch.utils.data.", "torch.utils.tensorboard.", "torch.cuda.graphs.CUDAGraph.", "numpy.random.",
+    "threading.Barrier.", "threading.Condition.", "threading.Event.", "threading.Semaphore.",
 )  # fmt: skip
 _HARMFUL_CODE = {
     Tensor.register_hook.__code__: "it registers a hook on a tensor",

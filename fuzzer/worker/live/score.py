@@ -76,7 +76,4 @@ class Score:
             with warnings.catch_warnings(action="ignore"), unheard(), eager_state.apart_from_program():
                 yield
         except (Exception, Unrepeatable) as error:
-            import os
-            import traceback
-
             self.doubt(f"{name} could not be judged: {describe(error)}")
