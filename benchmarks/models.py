@@ -3,7 +3,7 @@
     python benchmarks/models.py [--model NAME]... [--device D] [--dtype T]... [--mode inference|training]... [--jobs N]
 
 Needs transformers, and timm with torchvision. Weights are random and the layers few, but for the pretrained models,
-which are checked only if named. Those are also run plainly, with empty caches, for the ratios.
+which are checked only if named. Those are also run plainly for the ratios, both times with empty caches.
 With --plant, a pass with a mistake about normalizations is installed, and `fusefuzz minimize` has to find it.
 Exits 1 unless every model has passed or, with --plant, has that pass named in a case of at most 6 operators.
 """
@@ -87,20 +87,22 @@ def measured(command: list[str]) -> tuple[float, float]:
     return seconds, peak / (1 << 20)
 
 
+def measured_cold(command: list[str]) -> tuple[float, float]:
+    with tempfile.TemporaryDirectory() as empty:
+        return measured(["env", f"TORCHINDUCTOR_CACHE_DIR={empty}", f"TMPDIR={empty}", *command])
+
+
 def check(options: argparse.Namespace, name: str, dtype: str, mode: str) -> bool:
     arguments = ["step", name, options.device, dtype, mode]
     with tempfile.TemporaryDirectory() as scratch:
         out = (options.out or Path(scratch)) / f"{Path(name).name}-{dtype}-{mode}"
         command = ["minimize", f"--custom-pass={__file__}:{adds_to_epsilon.__name__}"] if options.plant else ["check"]
-        ours = measured(
-            [sys.executable, "-m", "fuzzer", *command, __file__, "--workers=1", f"--out={out}", "--", *arguments]
-        )
+        command = [sys.executable, "-m", "fuzzer", *command, __file__, "--workers=1", f"--out={out}", "--", *arguments]
+        ours = (measured_cold if name in PRETRAINED else measured)(command)
         summary = json.loads((out / "summary.json").read_text()) if (out / "summary.json").exists() else {}
         line = f"{name:30} {dtype:9} {mode:10} {ours[0]:5.0f} s {ours[1]:6.0f} MiB"
         if name in PRETRAINED:
-            plain = measured(
-                ["env", f"TORCHINDUCTOR_CACHE_DIR={scratch}", f"TMPDIR={scratch}", sys.executable, __file__, *arguments]
-            )
+            plain = measured_cold([sys.executable, __file__, *arguments])
             line += f" ({ours[0] / plain[0]:.1f} and {ours[1] / plain[1]:.1f} times a plain run)"
     if options.plant:
         found = [(finding["pass"], finding["nodes"]) for finding in summary.get("findings", ())]
