@@ -92,8 +92,7 @@ def main() -> None:
             print(f"{level}:")
             settings = level, options.workers, options.seconds, options.seed, *asked
             before, now = (
-                report(name, campaign(*settings, root=root, whole=options.whole))
-                for name, root in sides.items()
+                report(name, campaign(*settings, root=root, whole=options.whole)) for name, root in sides.items()
             )
             print(f"  ratio: {now / before:.2f}", flush=True)
 

@@ -1,7 +1,7 @@
 """The numeric oracle: values, inputs after the call, and gradients."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from oracles.bounds import Bounds
 from oracles.comparison import Comparison
 from oracles.envelope import Envelope, effort_for, recorded
 from oracles.observation import Observation, Rerun
-from oracles.pieces import Sample, computable, paired
+from oracles.pieces import Sample, computable, hollow, paired
 from oracles.rounding import rounding_of, unit
 from oracles.shaking import Shaken
 from oracles.tape import DRAWS, Place, Step, Tape, Unjudgeable
@@ -31,23 +31,31 @@ def check_numbers(
     """Judge `actual` against the reference or, if it is None, judge `expected` itself.
 
     With `keeps_draws` both sides have drawn the same numbers, which then count as inputs.
+    The gradients of both are as large as a model, so they are let go once they are sampled.
     """
-    numbers, got = expected.numbers(), [tensor for _, _, tensor in (actual or expected).numbers()]
-    suspects = {
-        i: want
-        for i, (kind, _, want) in enumerate(numbers)
-        if want.numel() and (not nearly_equal(want, got[i]) if actual else kind is not Kind.MUTATION)
-    }
-    if not suspects:
+    if not (samples := _samples(expected, actual)):
         return PASSED
-    share = JUDGED_ELEMENTS / sum(want.numel() for want in suspects.values())
-    samples = {i: Sample.of(want, got[i], share) for i, want in suspects.items()}
+    for side in (expected, actual or expected):
+        side.gradients[:] = map(hollow, side.gradients)
+    numbers, got = expected.numbers(), [tensor for _, _, tensor in (actual or expected).numbers()]
     try:
         if actual is None:
             return _judge_eager(numbers, samples, *recorded(rerun, keeps_draws))
         return _Differences(numbers, got, samples, rerun).judge(judge_draws, keeps_draws)
     except Unjudgeable as reason:
         return _doubt(f"no float64 reference: {reason}")
+
+
+def _samples(expected: Observation, actual: Observation | None) -> dict[int, Sample]:
+    """Of the numbers that differ."""
+    pairs = enumerate(zip(expected.numbers(), (actual or expected).numbers(), strict=True))
+    suspects = {
+        i: (want, got if actual else want)
+        for i, ((kind, _, want), (_, _, got)) in pairs
+        if want.numel() and (not nearly_equal(want, got) if actual else kind is not Kind.MUTATION)
+    }
+    size = sum(want.numel() for want, _ in suspects.values())
+    return {i: Sample(want, got, JUDGED_ELEMENTS / size) for i, (want, got) in suspects.items()}
 
 
 def _judge_eager(
@@ -158,21 +166,26 @@ def _judge(comparisons: list[Comparison]) -> Verdict:
             if comparison.is_wrong():
                 return _alarm(comparison, [other for other in comparisons if other.kind is comparison.kind])
             doubts.append(f"{comparison.label} differs by more than rounding was seen to explain, but not by enough")
-    doubt = next(iter(doubts), None) or next(_blind_spots(comparisons), None)
-    return _doubt(doubt) if doubt else PASSED
-
-
-def _blind_spots(comparisons: list[Comparison]) -> Iterator[str]:
-    yield from (
+    doubts += [
         f"{c.label} depends on a value that may overflow, or is not finite"
         for c in comparisons
         if c.differs_by_overflow()
-    )
-    # One gradient among many is often zero but for noise, so all gradients are weighed together.
+    ]
+    if doubts:
+        return _doubt(doubts[0])
+    if not (blind := _blind_groups(comparisons, Comparison.blind_elements)):
+        return PASSED
+    detail = f"{blind[0][0].label} is too ill-conditioned to judge"
+    members = [comparison for group in blind for comparison in group]
+    strays = _blind_groups(members, lambda c: c.blind_elements() and not c.is_as_close_as_eager() and c.size)
+    return Verdict(Status.INCONCLUSIVE, detail=detail, is_noise=not strays)
+
+
+def _blind_groups(comparisons: list[Comparison], blind: Callable[[Comparison], float]) -> list[list[Comparison]]:
+    """One gradient among many is often zero but for noise, so all gradients are weighed together."""
     gradients = [comparison for comparison in comparisons if comparison.kind is Kind.GRADIENT]
-    for group in [[comparison] for comparison in comparisons if comparison.kind is not Kind.GRADIENT] + [gradients]:
-        if 2 * sum(comparison.blind_elements() for comparison in group) > sum(comparison.size for comparison in group):
-            yield f"{group[0].label} is too ill-conditioned to judge"
+    groups = [[comparison] for comparison in comparisons if comparison.kind is not Kind.GRADIENT] + [gradients]
+    return [group for group in groups if 2 * sum(map(blind, group)) > sum(comparison.size for comparison in group)]
 
 
 def _alarm(wrong: Comparison, group: list[Comparison]) -> Verdict:

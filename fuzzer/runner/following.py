@@ -1,7 +1,7 @@
 """Runs a user's script as they would, in a process that judges its calls. fuzzer/worker/live/main.py is that side."""
 
 import contextlib
-import dataclasses
+import functools
 import os
 import pickle
 import signal
@@ -9,24 +9,28 @@ import subprocess
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import IO
 
+import psutil
+
 from fuzzer.model.errors import Stopped
 from fuzzer.model.requests import Script
-from fuzzer.model.transcript import Running, Transcript, WrongCall
+from fuzzer.model.transcript import RUNNING_BYTES, Running, Transcript, WrongCall
 from fuzzer.runner.forking import POLL_SECONDS, SIGNALS_FROM_OUTSIDE, ending
 from fuzzer.runner.installation import Installation
 from oracles import Kind
 
 # A compiled call is given up if it starts no graph for so long. The script itself may take any time.
 CALL_SECONDS, SECONDS_PER_NODE = 300.0, 1.0
+LARGE_BYTES = 700 << 20
 _ENTRY = "from fuzzer.worker.live.main import main; main()"
 
 
-def follow(script: Script, stopped: threading.Event) -> Transcript:
-    """Once `stopped` is set, it raises Stopped, unless a call was already wrong."""
+def follow(script: Script, stopped: threading.Event, make_room: Callable[[], None] = lambda: None) -> Transcript:
+    """Once `stopped` is set, it raises Stopped, unless a call was already wrong. A large script gets room."""
     ours, theirs = Pipe()
     installation = Installation()
     with ours, tempfile.TemporaryFile() as status, tempfile.TemporaryFile() as log:
@@ -43,7 +47,7 @@ def follow(script: Script, stopped: threading.Event) -> Transcript:
             )
         try:
             ours.send(script)
-            transcript = _listen(process, ours, status, stopped)
+            transcript = _listen(process, ours, status, stopped, functools.cache(make_room))
         finally:
             code = process.poll()
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -51,13 +55,19 @@ def follow(script: Script, stopped: threading.Event) -> Transcript:
             process.wait()
         if code is None and stopped.is_set() and not transcript.wrong:
             raise Stopped
+        if os.fstat(status.fileno()).st_size > RUNNING_BYTES:
+            transcript.doubts.append("it runs compiled code in another process, which is not judged")
         if not transcript.is_complete:
             _explain_end(transcript, code, _running(status), stopped.is_set(), _last_line(log))
         return transcript
 
 
 def _listen(
-    process: subprocess.Popen[bytes], connection: Connection, status: IO[bytes], stopped: threading.Event
+    process: subprocess.Popen[bytes],
+    connection: Connection,
+    status: IO[bytes],
+    stopped: threading.Event,
+    make_room: Callable[[], None],
 ) -> Transcript:
     """Until the process has ended, is stopped, or is stuck."""
     transcript, running, since = Transcript(), Running(), time.monotonic()
@@ -65,12 +75,15 @@ def _listen(
         has_ended = process.poll() is not None
         try:
             if connection.poll(0 if has_ended else POLL_SECONDS):
-                transcript = _updated(transcript, connection.recv())
+                earlier, transcript = transcript.graph_calls, connection.recv()
+                transcript.graph_calls[:0] = earlier
                 continue
         except (EOFError, ConnectionError):
             time.sleep(POLL_SECONDS)
         if has_ended:
             break
+        if psutil.Process(process.pid).memory_info().rss > LARGE_BYTES:
+            make_room()
         if (now := _running(status)) != running:
             running, since = now, time.monotonic()
         nodes = sum(len(call.case.nodes) for call in transcript.graph_calls if call.case)
@@ -79,15 +92,9 @@ def _listen(
     return transcript
 
 
-def _updated(old: Transcript, new: Transcript) -> Transcript:
-    """A doubt may have come from a fork of the process."""
-    doubts = list(dict.fromkeys((*old.doubts, *new.doubts)))
-    return dataclasses.replace(new, doubts=doubts, graph_calls=[*old.graph_calls, *new.graph_calls])
-
-
 def _running(status: IO[bytes]) -> Running:
     with contextlib.suppress(EOFError, pickle.UnpicklingError, ValueError):  # it is empty, or being written
-        return pickle.loads(os.pread(status.fileno(), 4096, 0))  # type: ignore[no-any-return]
+        return pickle.loads(os.pread(status.fileno(), RUNNING_BYTES, 0))  # type: ignore[no-any-return]
     return Running()
 
 

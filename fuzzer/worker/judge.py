@@ -46,7 +46,7 @@ def judge(probe: Probe) -> Outcome:
     ):
         eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
         verdict, call, guarded = calls.compare_probe(probe, eager, compiled, oracle_time)
-        variant, about_a_pass = None, bool(probe.only or probe.without or probe.valid_only)
+        variant, about_a_pass = None, bool(probe.only or probe.without or probe.valid_only or not probe.compares)
         in_eager = _broken_by_eager(verdict)
         if is_refused := _is_a_limit_of_eager(case, eager, verdict, call):
             refusal = Verdict(Status.INCONCLUSIVE, detail=f"eager refuses a valid program: {verdict.detail}")

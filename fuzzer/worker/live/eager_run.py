@@ -14,7 +14,7 @@ from torch import Tensor
 from fuzzer.torch_internals import eager_state
 from fuzzer.worker.live.confinement import Guard, Writes, muted
 from fuzzer.worker.live.effects import LENGTH, Effects
-from fuzzer.worker.live.holders import ABSENT, Attributes, Holder
+from fuzzer.worker.live.holders import ABSENT, ATOMS, Attributes, Holder
 from fuzzer.worker.live.snapshot import HeldTensor, Slot, Snapshot, Unrepeatable, geometry
 from fuzzer.worker.live.storages import storages_of
 
@@ -26,6 +26,7 @@ class EagerRun:
 
     It gives `effects`, or else an `error`. `slots` are the places that it changed, `written` the storages, and
     `generators` the states in which it left torch's. All runs expect the program to be as the snapshot has it.
+    Unless it `shows_all` in its effects, it has put results into text, or has none.
     """
 
     def __init__(self, snapshot: Snapshot, as_if_compiling: bool = False) -> None:
@@ -52,6 +53,8 @@ class EagerRun:
                 self.effects = Effects.read(snapshot, result, self.slots, self.written)
         self.needs_gradient, self.effects.roots = set(self.effects.roots), {}
         self.has_drawn, self.asked_if_compiling = writes.has_drawn, guard.asked_if_compiling
+        kinds = [isinstance(value, str) for value in self.effects.values.values() if value is not None]
+        self.shows_all = bool(kinds) and not (any(kinds) or guard.has_spoken)
 
     def again(self, context: AbstractContextManager[Any], seed: int | None = None) -> Effects:
         return self._rerun(context, lambda effects, _: Effects(effects.values, {}, effects.shared), seed)
@@ -137,6 +140,8 @@ class _StandIns:
             now = holder.read()
             for position, key in enumerate(now | before):
                 old, new = before.get(key, ABSENT), now.get(key, ABSENT)
+                if _is_lazy(key, old, new):
+                    continue
                 if old is not new or self._has_changed(self._snapshot.contents[holder].get(key), written):
                     yield Slot(holder, key, holder.label_of(key, position))
             if len(now) != len(before) and type(holder.owner) is not type and not isinstance(holder, Attributes):
@@ -190,6 +195,11 @@ def _without_numpys_draws() -> Iterator[None]:
         if not all(map(np.array_equal, before, after)):
             np.random.set_state(before)
             raise Unrepeatable("it draws random numbers from NumPy")
+
+
+def _is_lazy(key: Any, old: Any, new: Any) -> bool:
+    """A private attribute that is filled on first use, such as a hash. Compiled code may never need it."""
+    return isinstance(key, str) and key.startswith("_") and (old is None or old is ABSENT) and type(new) in ATOMS
 
 
 def _distinct(slots: Iterable[Slot]) -> list[Slot]:

@@ -12,6 +12,7 @@ from fuzzer.worker.capture.collector import Collector, Sighting
 from fuzzer.worker.live.snapshot import Snapshot, Unrepeatable
 from oracles import Kind, Status, Verdict
 from oracles.differential import describe
+from oracles.verdict import PASSED
 
 MAX_DOUBTS = 20
 
@@ -44,6 +45,9 @@ class Score:
         """`sightings` are the graphs that the call ran, on what the program held `before` it."""
         if verdict is None:
             return
+        if verdict.is_noise:
+            self.note("some results are mostly rounding noise, in eager too, so only a gross error would show there")
+            verdict = PASSED
         if verdict.failed:
             outline, detail = (f"{name}: {text}" for text in (verdict.outline or verdict.kind, verdict.detail))
             self.transcript.wrong.append(WrongCall(verdict.kind or Kind.VALUES, outline, detail))
@@ -72,8 +76,4 @@ class Score:
             with warnings.catch_warnings(action="ignore"), unheard(), eager_state.apart_from_program():
                 yield
         except (Exception, Unrepeatable) as error:
-            import os
-            import traceback
-
-            os.environ.get("FFDEBUG") and traceback.print_exc(file=open(os.environ["FFDEBUG"], "a"))  # FFDEBUG
             self.doubt(f"{name} could not be judged: {describe(error)}")

@@ -1,6 +1,7 @@
 """Decides, for each compiled call of a running program, whether and against what it is judged."""
 
 import contextlib
+import gc
 import inspect
 import os
 import sys
@@ -105,7 +106,6 @@ class Session:
 
     def on_call(self, compiled: Compiled, real: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if os.getpid() != self._process:
-            self._score.doubt("what it compiles in a forked process is not judged")
             return real(*args, **kwargs)
         site = self._sites.setdefault(compiled, _Site())
         site.calls += 1
@@ -133,6 +133,7 @@ class Session:
                 self._transcript.suspect_last_graph()
         while self._twins:
             sighting, written = self._twins.pop(0)
+            gc.collect()  # the program's gradients may be gone by now
             self._score.running(name := f"{sighting.compiled.name}, compiled again without dropout")
             with self._score.own_work(name):
                 self._score.record(name, twins.judge_twin(sighting, written))
@@ -157,11 +158,11 @@ class Session:
         if call.is_inside_graph:
             return
         is_new = site.sampler.is_new((args, kwargs)) or not site.is_judged
-        if judging:
+        if judging and judging.comparison and judging.comparison.eager.shows_all:
             self._mark_judged(call)
             return
-        thinned = [each.site for each in list(call.chain())[1:] if not each.site.obstacle]
-        if (site.sampler.is_due() and not thinned) or is_new:
+        thinned = [each.site for each in list(call.chain())[1:] if not (each.site.obstacle or each.comparison)]
+        if (site.sampler.is_due() and not thinned) or is_new or judging:
             for each in thinned:
                 each.sampler.take_next()
             if not site.obstacle and site.wrong < MAX_WRONG_CALLS:
@@ -176,7 +177,7 @@ class Session:
                 raise Unrepeatable("it runs under a dispatch mode")
             names = _parameter_names(compiled.reference, len(args), kwargs)
             snapshot = Snapshot(compiled.reference, args, kwargs, names, switches)
-            call.comparison = CallComparison(snapshot, keeps_layouts=compiled.form is not Form.PACKAGE)
+            call.comparison = CallComparison(snapshot, compiled.form)
             site.sampler.watch(snapshot)
             self._mark_judged(call)
         except Unrepeatable as reason:
@@ -230,7 +231,8 @@ class Session:
         if call.compiled.form is Form.PACKAGE or not eager_state.are_equal(
             switches.generators, eager_state.generator_states()
         ):
-            judging.has_drawn = True
+            for each in call.chain():
+                each.has_drawn = True
         if sighting:
             written = {i for i, version in enumerate(eager_state.versions_of(args)) if version != versions[i]}
             judging.drawing.append((sighting, written))
@@ -279,7 +281,7 @@ class Session:
 
     def _conclude(self, call: _Call, verdict: Verdict | None) -> None:
         if verdict is not None:
-            if verdict.status is not Status.INCONCLUSIVE:
+            if verdict.status is not Status.INCONCLUSIVE or verdict.is_noise:
                 self._count(call)
             self._record(call.name, call, verdict)
 
