@@ -21,7 +21,7 @@ from fuzzer.model.case import Case, Input, Layout, ListOf, Node, Ref
 from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Failure
 from fuzzer.report.repro import repro_script
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 from fuzzer.triage.minimize.problem import Problem
 from fuzzer.triage.minimize.reducer import reduce
 from oracles import Kind, Status

@@ -19,8 +19,8 @@ from torch._functorch.fx_minifier import minifier
 
 from fuzzer.model.case import Case, Input, Layout, Node, Ref
 from fuzzer.model.summary import cpu_seconds
-from fuzzer.torch_internals.fx_graph import build_module
-from fuzzer.torch_internals.program import describe_values, input_maker
+from fuzzer.torch_internals.running.fx_graph import build_module
+from fuzzer.torch_internals.running.program import describe_values, input_maker
 from fuzzer.triage.minimize.problem import Problem
 from fuzzer.triage.minimize.reducer import reduce
 from oracles import compare

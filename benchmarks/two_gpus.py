@@ -22,8 +22,9 @@ from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.sources.kernel_settings import for_compiling
-from fuzzer.torch_internals import catalog, program, routes
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.finding import catalog
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.running import program, routes
 from oracles import Kind, Status, compare
 from oracles.observation import observe
 

@@ -17,7 +17,7 @@ from fuzzer.model.outcomes import TOO_COSTLY
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.source import GUARD_BYTE
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict
 from oracles.differential import compare_metered

@@ -6,7 +6,7 @@ from collections import Counter
 
 from fuzzer.model.events import Aspect, Event, Rewrite
 from fuzzer.model.outcomes import Origin
-from fuzzer.torch_internals import code_lines
+from fuzzer.torch_internals.finding import code_lines
 from oracles.differential import root_cause
 
 _BAD_ACCESS = re.compile(r"misaligned address|illegal memory access")

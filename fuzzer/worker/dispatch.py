@@ -13,7 +13,9 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.measurements import Measure
 from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog
-from fuzzer.torch_internals import catalog, custom, operator_table, pass_code, program
+from fuzzer.torch_internals.finding import catalog, pass_code
+from fuzzer.torch_internals.hooking import custom
+from fuzzer.torch_internals.running import operator_table, program
 from fuzzer.worker import crashes, digests, instances, isolation, judge, machine, scripts, site_digests
 from fuzzer.worker.capture.script import capture_script
 from oracles import Status
@@ -81,6 +83,6 @@ def _read_catalog(request: requests.ReadCatalog) -> Catalog:
 
 @perform.register
 def _count_branches(request: requests.CountBranches) -> dict[str, tuple[int, int]]:
-    from fuzzer.torch_internals.branch_counts import count_branches
+    from fuzzer.torch_internals.hooking.branch_counts import count_branches
 
     return count_branches(request.features, request.custom)

@@ -14,11 +14,12 @@ from fuzzer.model.events import Event, Rewrite
 from fuzzer.model.outcomes import Failure
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
-from fuzzer.torch_internals import explanation, program
-from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.recording import Recording
-from fuzzer.torch_internals.snapshots import Snapshot, position_of
-from fuzzer.torch_internals.validation import Difference, Validator
+from fuzzer.torch_internals.hooking import explanation
+from fuzzer.torch_internals.hooking.journal import Change
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.hooking.snapshots import Snapshot, position_of
+from fuzzer.torch_internals.hooking.validation import Difference, Validator
+from fuzzer.torch_internals.running import program
 from fuzzer.worker.capture.graphs import Converter
 from oracles import Kind
 from oracles.observation import observe

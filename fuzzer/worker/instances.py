@@ -13,12 +13,14 @@ from fuzzer.model.case import Case
 from fuzzer.model.passes import CustomPass, PassSurvey
 from fuzzer.model.requests import Instantiate, SurveyPass
 from fuzzer.model.vocabulary import FLOATS, is_gpu
-from fuzzer.torch_internals import custom, declarations, pattern_trees
-from fuzzer.torch_internals.call_recorder import CallRecorder
-from fuzzer.torch_internals.declarations import Declarations
-from fuzzer.torch_internals.pattern_examples import arguments_for
-from fuzzer.torch_internals.program import data_like
-from fuzzer.torch_internals.registrations import registration_of
+from fuzzer.torch_internals.finding import declarations
+from fuzzer.torch_internals.finding.declarations import Declarations
+from fuzzer.torch_internals.finding.registrations import registration_of
+from fuzzer.torch_internals.hooking import custom
+from fuzzer.torch_internals.running.program import data_like
+from fuzzer.torch_internals.sampling import pattern_trees
+from fuzzer.torch_internals.sampling.call_recorder import CallRecorder
+from fuzzer.torch_internals.sampling.pattern_examples import arguments_for
 from fuzzer.worker.capture.graphs import Converter
 
 TRIES = 25

@@ -20,8 +20,8 @@ from fuzzer.model.case import Case, Input, Layout, Node, Ref
 from fuzzer.model.errors import InputError, WorkerBug
 from fuzzer.model.measurements import MEMORY_BYTES, Ending, Measure, Measurement
 from fuzzer.model.vocabulary import OPTION_GROUPS
-from fuzzer.torch_internals import custom
-from fuzzer.torch_internals.measured_compile import measure
+from fuzzer.torch_internals.hooking import custom
+from fuzzer.torch_internals.running.measured_compile import measure
 
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 

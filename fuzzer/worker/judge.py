@@ -13,10 +13,11 @@ from fuzzer.model.outcomes import Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import is_gpu, runs_kernels
-from fuzzer.torch_internals import branches, program, routes, signs
-from fuzzer.torch_internals.explanation import region_of
-from fuzzer.torch_internals.journal import Journal
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.hooking import branches, signs
+from fuzzer.torch_internals.hooking.explanation import region_of
+from fuzzer.torch_internals.hooking.journal import Journal
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.running import program, routes
 from fuzzer.worker import activity, calls, crashes, datasets, explaining
 from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict

@@ -13,7 +13,7 @@ from torch._inductor.exc import InvalidCxxCompiler
 from fuzzer.model.errors import InputError
 from fuzzer.model.requests import ProveToolchain
 from fuzzer.model.vocabulary import is_gpu
-from fuzzer.torch_internals import toolchain
+from fuzzer.torch_internals.running import toolchain
 from oracles.differential import describe, root_cause
 
 # Less than any compilation needs: the C++ header alone is about 150 MB once gcc has precompiled it.

@@ -10,7 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 from fuzzer.model.requests import CANNOT_TELL, RunRepro
-from fuzzer.torch_internals.routes import settings_restored
+from fuzzer.torch_internals.running.routes import settings_restored
 
 
 def run_repro(request: RunRepro) -> int:

@@ -32,11 +32,11 @@ def prepare(scratch: Path, gpu: bool) -> None:
         import torch
     except ImportError as error:
         raise InputError(f"torch cannot be imported by {sys.executable}: {error}") from None
-    from fuzzer.torch_internals.catalog import require_supported_torch
+    from fuzzer.torch_internals.finding.catalog import require_supported_torch
 
     require_supported_torch()
     torch.set_num_threads(1)
-    from fuzzer.torch_internals.toolchain import share_headers, share_isa_checks
+    from fuzzer.torch_internals.running.toolchain import share_headers, share_isa_checks
     from fuzzer.worker import warm_up
 
     shared = Path(os.environ.get(HEADER_CACHE) or scratch / "headers").absolute()

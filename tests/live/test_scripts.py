@@ -17,7 +17,7 @@ from fuzzer.campaign.replays import Role, replays_of
 from fuzzer.model.requests import Script
 from fuzzer.model.transcript import GraphCall, Transcript, WrongCall
 from fuzzer.runner.following import follow
-from fuzzer.torch_internals import interception
+from fuzzer.torch_internals.capturing import interception
 from oracles import Kind
 from tests.cases import relu_of_addmm
 from tests.live.programs import complaint, judged

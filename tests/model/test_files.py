@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fuzzer.model import files, source
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
-from fuzzer.torch_internals import operator_table
+from fuzzer.torch_internals.running import operator_table
 from tests.cases import call, case_of, relu_of_addmm, tensor
 
 CASE = relu_of_addmm("float16", alpha=float("inf"))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 from fuzzer.model import operators
 from fuzzer.model.case import Data, Fill, Node, Ref
-from fuzzer.torch_internals import operator_table, program
+from fuzzer.torch_internals.running import operator_table, program
 from tests.cases import call, case_of, tensor
 
 # Fused optimizers and loss scaling, whose `out` overloads only functionalization calls.

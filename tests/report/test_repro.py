@@ -14,7 +14,7 @@ from fuzzer.report.markup import fenced
 from fuzzer.report.repro import repro_script
 from fuzzer.report.repro_guards import core_of
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 from oracles import Kind
 from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
 

@@ -9,7 +9,7 @@ from fuzzer.report.growth_repro import growth_script
 from fuzzer.report.repro_guards import core_of
 from fuzzer.scale.families import FAMILIES
 from fuzzer.scale.random_motifs import random_motif
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 
 
 def assert_script_is_the_grown_case(motif, size=3):

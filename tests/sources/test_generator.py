@@ -12,7 +12,7 @@ from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Setting
 from fuzzer.sources.draw import Draw, seeded
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.sources.recipes import family_names
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 from oracles.observation import observe
 
 BOTH = ("cpu", "fake-cuda")

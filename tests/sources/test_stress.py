@@ -8,7 +8,7 @@ import pytest
 from fuzzer.model.case import Ref
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.sources.generator import MAX_STRESSED_ELEMENTS, Generator, Selection
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 
 
 def cases_for(runner, source, count, **selection):

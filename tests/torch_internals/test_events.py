@@ -14,7 +14,7 @@ from fuzzer.model.passes import Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.torch_internals import registry
+from fuzzer.torch_internals.finding import registry
 from fuzzer.worker.judge import judge
 from oracles import Kind, Status
 from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted

@@ -8,7 +8,7 @@ from fuzzer.model import operators
 from fuzzer.model.case import Const, Data, Fill, Ref
 from fuzzer.model.source import function_source
 from fuzzer.model.vocabulary import SCOPES
-from fuzzer.torch_internals import operator_table, program
+from fuzzer.torch_internals.running import operator_table, program
 from tests.cases import call, case_of, tensor
 
 INPUTS = (

@@ -8,7 +8,7 @@ from fuzzer.model import edits, files
 from fuzzer.model.case import Data, Fill, Ref
 from fuzzer.model.errors import Stopped
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.torch_internals.program import describe_values
+from fuzzer.torch_internals.running.program import describe_values
 from fuzzer.triage.minimize.problem import Problem, complexity
 from fuzzer.triage.minimize.reducer import reduce
 from fuzzer.triage.minimize.structure import use_stand_ins

@@ -8,7 +8,7 @@ from fuzzer.campaign import given
 from fuzzer.model.events import Rewrite
 from fuzzer.model.requests import Script
 from fuzzer.model.routes import Route
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 from oracles import Status
 from tests.cases import with_planted
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch._inductor import cpp_builder
 
-from fuzzer.torch_internals import code_lines
+from fuzzer.torch_internals.finding import code_lines
 from fuzzer.worker import crashes
 from oracles.differential import describe
 

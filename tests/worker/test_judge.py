@@ -13,7 +13,7 @@ from fuzzer.model.passes import Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.torch_internals import program, routes
+from fuzzer.torch_internals.running import program, routes
 from fuzzer.worker import oracle_time
 from fuzzer.worker.judge import judge
 from oracles import Kind, Status

@@ -24,7 +24,7 @@ from fuzzer.model.requests import RunRepro
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import TEMPLATE_CONFIGS
 from fuzzer.report.repro import repro_script
-from fuzzer.torch_internals import program
+from fuzzer.torch_internals.running import program
 from fuzzer.triage.attribution import attribute
 from fuzzer.triage.causes import cause_of
 from fuzzer.triage.faults import Failing

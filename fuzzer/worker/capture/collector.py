@@ -22,10 +22,10 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.mapped import DataFile
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.transcript import GraphCall, Transcript
-from fuzzer.torch_internals import eager_state
-from fuzzer.torch_internals.eager_state import Switches
-from fuzzer.torch_internals.interception import Compiled, Form, unheard
-from fuzzer.torch_internals.setups import HOOKS, Setup
+from fuzzer.torch_internals.capturing import eager_state
+from fuzzer.torch_internals.capturing.eager_state import Switches
+from fuzzer.torch_internals.capturing.interception import Compiled, Form, unheard
+from fuzzer.torch_internals.capturing.setups import HOOKS, Setup
 from fuzzer.worker.capture import cutting
 from fuzzer.worker.capture.graphs import Converter
 from fuzzer.worker.live.snapshot import Snapshot, Unrepeatable

@@ -10,7 +10,7 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 
-from fuzzer.torch_internals.eager_state import Switches
+from fuzzer.torch_internals.capturing.eager_state import Switches
 from fuzzer.worker.capture.graphs import is_holdable, is_plain
 from fuzzer.worker.live.eager_run import EagerRun
 from fuzzer.worker.live.snapshot import Snapshot

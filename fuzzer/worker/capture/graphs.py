@@ -15,8 +15,8 @@ from fuzzer.model.case import Arg, Const, Data, Input, Node, Ref, storage_sizes,
 from fuzzer.model.errors import InputError
 from fuzzer.model.mapped import DataFile
 from fuzzer.model.operators import CUSTOM
-from fuzzer.torch_internals import operator_table
-from fuzzer.torch_internals.program import captured_data, layout_of
+from fuzzer.torch_internals.running import operator_table
+from fuzzer.torch_internals.running.program import captured_data, layout_of
 
 # Bookkeeping that Dynamo writes into graphs; none of it computes anything.
 _IGNORED = frozenset({

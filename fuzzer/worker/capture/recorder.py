@@ -5,9 +5,9 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from fuzzer.torch_internals import eager_state
-from fuzzer.torch_internals.eager_state import Switches
-from fuzzer.torch_internals.interception import Compiled, Form, Function
+from fuzzer.torch_internals.capturing import eager_state
+from fuzzer.torch_internals.capturing.eager_state import Switches
+from fuzzer.torch_internals.capturing.interception import Compiled, Form, Function
 from fuzzer.worker.capture.collector import Collector, Sighting
 from fuzzer.worker.live.sampling import Sampler
 

@@ -28,14 +28,15 @@ def ending_of(error: BaseException | None) -> str | None:
         return None
     if isinstance(error, SystemExit):
         return f"it exited with {error.code!r}"
-    from fuzzer.torch_internals.entry_points import is_dynamos
+    from fuzzer.torch_internals.capturing.entry_points import is_dynamos
     from oracles.differential import describe
 
     return f"it {'failed in Dynamo, before Inductor, with' if is_dynamos(error) else 'raised'} {describe(error)}"
 
 
 def capture_script(request: CaptureScript) -> Transcript:
-    from fuzzer.torch_internals import entry_points, interception, operator_table
+    from fuzzer.torch_internals.capturing import entry_points, interception
+    from fuzzer.torch_internals.running import operator_table
     from fuzzer.worker.capture.collector import Collector
     from fuzzer.worker.capture.recorder import Recorder
 
@@ -53,7 +54,7 @@ def capture_script(request: CaptureScript) -> Transcript:
 
 def _run(path: Path) -> None:
     if path.suffix == EXPORTED:
-        from fuzzer.torch_internals.entry_points import run_exported
+        from fuzzer.torch_internals.capturing.entry_points import run_exported
 
         run_exported(path)
     elif path.match("test_*.py") or path.match("*_test.py"):

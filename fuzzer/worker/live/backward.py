@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fuzzer.torch_internals import eager_state
+from fuzzer.torch_internals.capturing import eager_state
 from fuzzer.worker.live.snapshot import HeldTensor
 
 Edge = tuple[Any, int]

@@ -7,7 +7,7 @@ import torch
 
 from fuzzer.model.mapped import DataFile
 from fuzzer.model.transcript import Transcript
-from fuzzer.torch_internals.interception import intercepting
+from fuzzer.torch_internals.capturing.interception import intercepting
 from fuzzer.worker.capture.collector import Collector
 from fuzzer.worker.capture.recorder import Recorder
 from fuzzer.worker.live.session import Session

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fuzzer.torch_internals import eager_state
-from fuzzer.torch_internals.interception import Form
+from fuzzer.torch_internals.capturing import eager_state
+from fuzzer.torch_internals.capturing.interception import Form
 from fuzzer.worker.live.eager_run import EagerRun
 from fuzzer.worker.live.effects import RESULT, Effects, Existing, parts_of
 from fuzzer.worker.live.holders import ABSENT

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from fuzzer.torch_internals import eager_state
+from fuzzer.torch_internals.capturing import eager_state
 from fuzzer.worker.live.holders import is_library
 from fuzzer.worker.live.snapshot import Unrepeatable
 from fuzzer.worker.live.storages import Storages, storages_of

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fuzzer.torch_internals import eager_state
+from fuzzer.torch_internals.capturing import eager_state
 from fuzzer.worker.live.confinement import Guard, Writes, muted
 from fuzzer.worker.live.effects import LENGTH, Effects
 from fuzzer.worker.live.holders import ABSENT, ATOMS, Attributes, Holder

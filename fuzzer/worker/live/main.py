@@ -56,7 +56,8 @@ class _Follower:
                 self._session.finish(error)
 
     def _listen(self) -> None:
-        from fuzzer.torch_internals import entry_points, operator_table
+        from fuzzer.torch_internals.capturing import entry_points
+        from fuzzer.torch_internals.running import operator_table
         from fuzzer.worker.capture.collector import Collector
         from fuzzer.worker.live.session import Session
 

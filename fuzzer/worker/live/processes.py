@@ -54,7 +54,7 @@ class _Tripwire:
 
     def set(self) -> None:
         def listen() -> None:
-            from fuzzer.torch_internals.interception import intercepting
+            from fuzzer.torch_internals.capturing.interception import intercepting
 
             _hooks.enter_context(intercepting(self))
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from fuzzer.torch_internals.eager_state import unobserved
+from fuzzer.torch_internals.capturing.eager_state import unobserved
 from fuzzer.worker.live.holders import ATOMS, Items, Names
 from fuzzer.worker.live.snapshot import Snapshot
 from oracles.pieces import computable

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 from fuzzer.model.transcript import Transcript, WrongCall
-from fuzzer.torch_internals import eager_state
-from fuzzer.torch_internals.interception import unheard
+from fuzzer.torch_internals.capturing import eager_state
+from fuzzer.torch_internals.capturing.interception import unheard
 from fuzzer.worker.capture.collector import Collector, Sighting
 from fuzzer.worker.live.snapshot import Snapshot, Unrepeatable
 from oracles import Kind, Status, Verdict

@@ -15,9 +15,10 @@ from typing import Any
 import torch
 
 from fuzzer.model.transcript import Transcript
-from fuzzer.torch_internals import eager_state, poison
-from fuzzer.torch_internals.eager_state import Switches
-from fuzzer.torch_internals.interception import Compiled, Form, Function, intercepting
+from fuzzer.torch_internals.capturing import eager_state
+from fuzzer.torch_internals.capturing.eager_state import Switches
+from fuzzer.torch_internals.capturing.interception import Compiled, Form, Function, intercepting
+from fuzzer.torch_internals.running import poison
 from fuzzer.worker.capture.collector import Collector, Sighting
 from fuzzer.worker.live import failures, twins
 from fuzzer.worker.live.backward import Backward, Flow

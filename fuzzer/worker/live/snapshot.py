@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fuzzer.torch_internals.eager_state import Switches, unobserved
+from fuzzer.torch_internals.capturing.eager_state import Switches, unobserved
 from fuzzer.worker.live.holders import ATOMS, Attributes, Holder, Names, fixed_parts, holders_of, is_library
 from fuzzer.worker.live.storages import Storages, storages_of
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass, transform_subclass
 
-from fuzzer.torch_internals.eager_state import unobserved
+from fuzzer.torch_internals.capturing.eager_state import unobserved
 from oracles.observation import dense_parts
 
 # Past this, a storage is copied only once eager is seen to write to it.

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from fuzzer.torch_internals.interception import copied
+from fuzzer.torch_internals.capturing.interception import copied
 from fuzzer.worker.capture.collector import Sighting
 from fuzzer.worker.live.storages import fresh
 from oracles import Verdict

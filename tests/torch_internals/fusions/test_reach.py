@@ -9,9 +9,9 @@ from fuzzer.model.case import Input, Layout
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route, least_route
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.torch_internals import routes
-from fuzzer.torch_internals.program import function_of, input_maker
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.running import routes
+from fuzzer.torch_internals.running.program import function_of, input_maker
 from oracles import Status
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)

@@ -11,7 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Failure
-from fuzzer.torch_internals.snapshots import recorded_value
+from fuzzer.torch_internals.hooking.snapshots import recorded_value
 from oracles import Kind
 
 LINT, METADATA = "lint", "metadata"

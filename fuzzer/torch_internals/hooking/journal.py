@@ -13,9 +13,9 @@ from typing import Any
 from torch.fx import Graph, Node
 
 from fuzzer.model.events import Rewrite
-from fuzzer.torch_internals import code_lines
-from fuzzer.torch_internals.code_lines import Line
-from fuzzer.torch_internals.snapshots import Snapshot
+from fuzzer.torch_internals.finding import code_lines
+from fuzzer.torch_internals.finding.code_lines import Line
+from fuzzer.torch_internals.hooking.snapshots import Snapshot
 
 
 @dataclass

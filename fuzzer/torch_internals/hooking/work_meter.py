@@ -19,7 +19,7 @@ from fuzzer.model.measurements import PASS_MARK, CallCount, Nesting, Path, Site,
 _INDUCTOR = "/torch/_inductor/"
 # These only pass a call on, so the function that uses them is the one to name.
 _PLUMBING = ("virtualized.py", "ops_handler.py")
-_OURS = f"{PurePath(__file__).parents[1]}/"
+_OURS = f"{PurePath(__file__).parents[2]}/"
 _FEWEST_FRAMES = 3
 
 Trail = tuple[CodeType, Any] | None  # a stack, innermost first, that shares its tail with others and keeps no frame

@@ -19,9 +19,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from fuzzer.model.passes import CustomPass
-from fuzzer.torch_internals import custom, hooks, operator_table, registrations, registry
-from fuzzer.torch_internals.code_lines import is_ours, unwrapped
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.finding import registrations, registry
+from fuzzer.torch_internals.finding.code_lines import is_ours, unwrapped
+from fuzzer.torch_internals.hooking import custom, hooks
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.running import operator_table
 
 SMALLEST, LARGEST = 3, 1 << 20
 MAX_OBJECTS = 50_000

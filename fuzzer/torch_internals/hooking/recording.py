@@ -10,8 +10,8 @@ from torch.fx import Graph, GraphModule
 
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Failure
-from fuzzer.torch_internals.journal import Change, Journal
-from fuzzer.torch_internals.snapshots import whole_state
+from fuzzer.torch_internals.hooking.journal import Change, Journal
+from fuzzer.torch_internals.hooking.snapshots import whole_state
 
 
 @dataclass

@@ -13,9 +13,9 @@ from torch.fx import Node
 from fuzzer.model.case import Case, Layout
 from fuzzer.model.events import Aspect
 from fuzzer.model.vocabulary import FAKE_CUDA, real_device
-from fuzzer.torch_internals import fake_cuda, program
-from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.snapshots import NodeRaised, Snapshot, position_of, recorded_value
+from fuzzer.torch_internals.hooking.journal import Change
+from fuzzer.torch_internals.hooking.snapshots import NodeRaised, Snapshot, position_of, recorded_value
+from fuzzer.torch_internals.running import fake_cuda, program
 from oracles import Kind, Verdict, compare
 
 # Later steps may undo these, so they count only if the whole program fails in such a way.

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch._inductor import pattern_matcher
 
-from fuzzer.torch_internals import registry
+from fuzzer.torch_internals.finding import registry
 
 _used: list[dict[Any, None]] = []
 

@@ -13,7 +13,7 @@ from torch.fx._lazy_graph_module import _LazyGraphModule
 from fuzzer.model.case import Arg, Case, Const, ListOf, Node, Ref, Slice, TupleOf
 from fuzzer.model.operators import spelling_of
 from fuzzer.model.vocabulary import real_device
-from fuzzer.torch_internals import operator_table
+from fuzzer.torch_internals.running import operator_table
 
 _CONSTANTS = {"...": ..., "nan": math.nan, "inf": math.inf, "-inf": -math.inf}
 

@@ -9,7 +9,7 @@ from torch._inductor.fx_passes import group_batch_fusion, split_cat
 from fuzzer.model.arcs import Branches
 from fuzzer.model.events import Arc, jumps_in
 from fuzzer.model.passes import CustomPass
-from fuzzer.torch_internals.branches import pass_files
+from fuzzer.torch_internals.hooking.branches import pass_files
 
 
 def count_branches(jumps: Collection[str], custom: Iterable[CustomPass]) -> dict[str, tuple[int, int]]:

@@ -14,8 +14,8 @@ from fuzzer.model.passes import (
     VERTICAL_FUSION,
     Target,
 )
-from fuzzer.torch_internals.code_lines import definition_of
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.finding.code_lines import definition_of
+from fuzzer.torch_internals.hooking.recording import Recording
 
 _WITHOUT_TEMPLATES = {"max_autotune_gemm_backends": "ATEN", "max_autotune_conv_backends": "ATEN"}
 

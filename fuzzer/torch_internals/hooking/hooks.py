@@ -16,10 +16,11 @@ from torch._inductor.fx_passes import group_batch_fusion
 from torch.fx import Graph, GraphModule, Node
 
 from fuzzer.model.events import Rewrite
-from fuzzer.torch_internals import kernel_hooks, registrations, registry
-from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.recording import Recording
-from fuzzer.torch_internals.snapshots import whole_state
+from fuzzer.torch_internals.finding import registrations, registry
+from fuzzer.torch_internals.hooking import kernel_hooks
+from fuzzer.torch_internals.hooking.journal import Change
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.hooking.snapshots import whole_state
 
 Function = Callable[..., Any]
 _active: list[Recording] = []

@@ -17,8 +17,8 @@ from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, stor
 from fuzzer.model.operators import name_of
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
-from fuzzer.torch_internals import operator_table
-from fuzzer.torch_internals.fakes import as_traced
+from fuzzer.torch_internals.running import operator_table
+from fuzzer.torch_internals.running.fakes import as_traced
 from oracles.observation import observe
 
 _FILE = "<fusefuzz case>"

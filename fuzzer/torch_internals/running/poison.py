@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch._C._dynamo import guards
 
-from fuzzer.torch_internals.eager_state import unobserved
+from fuzzer.torch_internals.capturing.eager_state import unobserved
 
 # In every floating-point type it is NaN, and in a signed integer -1.
 BYTE = 0xFF

@@ -17,9 +17,9 @@ from fuzzer.model.measurements import Ending, Measure, Measurement, Nesting, Sit
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA
-from fuzzer.torch_internals import program, routes
-from fuzzer.torch_internals.recording import Recording
-from fuzzer.torch_internals.work_meter import Meter, OverBudget, repeated_functions
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.hooking.work_meter import Meter, OverBudget, repeated_functions
+from fuzzer.torch_internals.running import program, routes
 from oracles.differential import describe, root_cause
 
 _STAGES = {

@@ -14,7 +14,7 @@ from torch._inductor import fx_passes
 
 from fuzzer.model.events import jump_name
 from fuzzer.model.requests import Probe
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.hooking.recording import Recording
 
 FILES = ("group_batch_fusion", "split_cat", "decompose_mem_bound_mm", "pad_mm", "post_grad", "pre_grad")
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fuzzer.torch_internals.registrations import Registration
+from fuzzer.torch_internals.finding.registrations import Registration
 
 SMALL_ELEMENTS, MAX_ELEMENTS = 1 << 13, 1 << 20
 SCALES = (2.0, 4.0, 0.5, 0.125, 3.0)

@@ -20,12 +20,13 @@ from torch.fx import Graph
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import CustomPass, Stage
-from fuzzer.torch_internals import operator_table, registrations
-from fuzzer.torch_internals.fake_cuda import labelled_cuda
-from fuzzer.torch_internals.graph_checks import check_graph
-from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.recording import Recording
-from fuzzer.torch_internals.snapshots import calls_of
+from fuzzer.torch_internals.finding import registrations
+from fuzzer.torch_internals.hooking.graph_checks import check_graph
+from fuzzer.torch_internals.hooking.journal import Change
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.hooking.snapshots import calls_of
+from fuzzer.torch_internals.running import operator_table
+from fuzzer.torch_internals.running.fake_cuda import labelled_cuda
 from oracles.differential import describe
 
 _InferenceAware: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)

@@ -23,7 +23,7 @@ EXCERPT_LINES = 4
 _TORCH = os.path.dirname(torch.__file__)
 # These raise on their callers' behalf: `torch._check` and its kin, and the call of an operator.
 _RELAYS = tuple(os.path.join(_TORCH, name) for name in ("__init__.py", "_ops.py"))
-_OURS = tuple(f"{Path(__file__).parents[2] / package}{os.sep}" for package in ("fuzzer", "oracles"))
+_OURS = tuple(f"{Path(__file__).parents[3] / package}{os.sep}" for package in ("fuzzer", "oracles"))
 
 
 class Line(NamedTuple):

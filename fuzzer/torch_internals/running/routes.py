@@ -33,11 +33,12 @@ from fuzzer.model.passes import Stage
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA, OPTION_GROUPS
-from fuzzer.torch_internals import custom, fake_cuda, hooks, kernel_hooks, poison
-from fuzzer.torch_internals.fx_graph import build_module
-from fuzzer.torch_internals.program import WHOLE_GRAPH
-from fuzzer.torch_internals.recording import Recording
-from fuzzer.torch_internals.snapshots import as_lowered
+from fuzzer.torch_internals.hooking import custom, hooks, kernel_hooks
+from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.hooking.snapshots import as_lowered
+from fuzzer.torch_internals.running import fake_cuda, poison
+from fuzzer.torch_internals.running.fx_graph import build_module
+from fuzzer.torch_internals.running.program import WHOLE_GRAPH
 
 Function = Callable[..., Any]
 PYTHON_RECURSION_LIMIT = 1000

@@ -14,8 +14,8 @@ from torch._inductor import codecache, config, cpp_builder, cpu_vec_isa, metrics
 from torch.utils import cpp_extension
 from torch.utils._filelock import FileLock
 
-from fuzzer.torch_internals import hooks
-from fuzzer.torch_internals.recording import Recording
+from fuzzer.torch_internals.hooking import hooks
+from fuzzer.torch_internals.hooking.recording import Recording
 
 _EXTENSION = """
 #include <Python.h>

@@ -85,8 +85,9 @@ def read_catalog() -> Catalog:
 
 def _found_targets() -> Iterator[Target]:
     """Everything that the hooks can name."""
-    from fuzzer.torch_internals import kernel_hooks, registry, switches
-    from fuzzer.torch_internals.code_lines import definition_of
+    from fuzzer.torch_internals.finding import registry, switches
+    from fuzzer.torch_internals.finding.code_lines import definition_of
+    from fuzzer.torch_internals.hooking import kernel_hooks
 
     def target(name: str, early: bool, function: Any, guard: Any = None, **fields: Any) -> Target:
         line = definition_of(function)

@@ -25,8 +25,8 @@ from torch._inductor import compile_fx, package
 from torch._inductor.virtualized import V
 from torch.fx import Graph, GraphModule
 
-from fuzzer.torch_internals import setups
-from fuzzer.torch_internals.setups import Setup
+from fuzzer.torch_internals.capturing import setups
+from fuzzer.torch_internals.capturing.setups import Setup
 
 Function = Callable[..., Any]
 # These call torch.compile to run an operator in eager.

@@ -12,8 +12,8 @@ from torch._inductor import pattern_matcher as pm
 from torch._ops import OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
-from fuzzer.torch_internals import operator_table
-from fuzzer.torch_internals.pattern_examples import SCALES, random_tensor
+from fuzzer.torch_internals.running import operator_table
+from fuzzer.torch_internals.sampling.pattern_examples import SCALES, random_tensor
 
 TRIES_PER_CALL = 10
 _ATEN_NAMES = {"truediv": "div", "concat": "cat"}

@@ -12,13 +12,13 @@ from torch.fx import Node
 
 from fuzzer.model.case import Case
 from fuzzer.model.events import Aspect, Event, Lapse
-from fuzzer.torch_internals import code_lines
-from fuzzer.torch_internals.code_lines import Line
-from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.loose_matches import has_other_operands, is_loose
-from fuzzer.torch_internals.registrations import registration_of
-from fuzzer.torch_internals.snapshots import recorded_value
-from fuzzer.torch_internals.validation import Difference
+from fuzzer.torch_internals.finding import code_lines
+from fuzzer.torch_internals.finding.code_lines import Line
+from fuzzer.torch_internals.finding.registrations import registration_of
+from fuzzer.torch_internals.hooking.journal import Change
+from fuzzer.torch_internals.hooking.loose_matches import has_other_operands, is_loose
+from fuzzer.torch_internals.hooking.snapshots import recorded_value
+from fuzzer.torch_internals.hooking.validation import Difference
 from oracles.differential import describe, root_cause
 
 # A node's stack trace quotes the statement of the case that it came from.

@@ -19,8 +19,8 @@ from torch._inductor import config, pattern_matcher
 from torch._inductor.fx_passes import freezing_patterns, group_batch_fusion, joint_graph, post_grad, pre_grad, split_cat
 
 from fuzzer.model.events import Rewrite
-from fuzzer.torch_internals import switches
-from fuzzer.torch_internals.code_lines import unwrapped
+from fuzzer.torch_internals.finding import switches
+from fuzzer.torch_internals.finding.code_lines import unwrapped
 
 Function = Callable[..., Any]
 # Later stages cannot take a graph that these have not been over, so they are recorded but never switched off.

@@ -6,8 +6,8 @@ from typing import Any
 
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import PassCode
-from fuzzer.torch_internals import declarations, registry
-from fuzzer.torch_internals.code_lines import Line
+from fuzzer.torch_internals.finding import declarations, registry
+from fuzzer.torch_internals.finding.code_lines import Line
 
 _PASSES = "torch._inductor.fx_passes."
 _FOLDER = _PASSES.replace(".", "/")

@@ -15,9 +15,9 @@ from torch._inductor import pattern_matcher
 from torch.fx import Node
 from torch.utils._pytree import tree_map_only
 
-from fuzzer.torch_internals.journal import Change
-from fuzzer.torch_internals.registrations import registration_of
-from fuzzer.torch_internals.snapshots import Call, calls_of, recorded_value
+from fuzzer.torch_internals.finding.registrations import registration_of
+from fuzzer.torch_internals.hooking.journal import Change
+from fuzzer.torch_internals.hooking.snapshots import Call, calls_of, recorded_value
 
 # They spell the same sizes in several ways.
 _RESHAPING = ("aten.view", "aten.reshape", "aten.expand", "aten._unsafe_view", "aten.clone", "aten.sym_size")

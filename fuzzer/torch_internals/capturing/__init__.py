@@ -1,0 +1,1 @@
+"""Stands between a user's program and the compiler."""

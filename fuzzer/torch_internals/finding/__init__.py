@@ -1,0 +1,1 @@
+"""Finds the passes, patterns and settings that the installed torch has."""

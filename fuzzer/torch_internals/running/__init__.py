@@ -1,0 +1,1 @@
+"""Takes a case through the compiler."""

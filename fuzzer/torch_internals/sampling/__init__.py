@@ -1,0 +1,1 @@
+"""Makes programs that a pattern matches."""
