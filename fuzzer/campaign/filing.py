@@ -15,6 +15,7 @@ from fuzzer.model.outcomes import DIED, Failure
 from fuzzer.model.requests import RunRepro
 from fuzzer.report import folder, regression_test
 from fuzzer.report.issue import title_of
+from fuzzer.report.pass_files import users_own
 from fuzzer.report.repro import repro_script
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.causes import Cause
@@ -107,7 +108,8 @@ class Filer:
 def _fails(runner: Runner, script: str, case: Case, failure: Failure) -> bool:
     if failure.kind is Kind.TIMEOUT or failure.signature == DIED:
         return True
-    kept = {f"{private.FOLDER}/{name}": text for name, text in folder.private_files(case, runner.passes_of(case))}
+    own = users_own(runner.pass_forms(case))
+    kept = {f"{private.FOLDER}/{name}": text for name, text in folder.private_files(case, own)}
     with contextlib.suppress(Stopped, WorkerLost):
         return runner.executor.run(RunRepro(script, "", kept)) == 1
     return False

@@ -14,7 +14,7 @@ from fuzzer.campaign.run_folder import DATABASE
 from fuzzer.campaign.seeding import read_examples
 from fuzzer.campaign.store import Store
 from fuzzer.model import summary as summaries
-from fuzzer.model.findings import Finding
+from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.passes import Catalog
 from fuzzer.model.routes import Level
 from fuzzer.model.summary import PassCounts, Summary, Visit
@@ -95,6 +95,9 @@ def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:
             summary.lacks_verdict(f"{name} {how}, so this run says nothing about it")
     for finding in (finding for finding in summary.findings if finding.is_undecided):
         summary.lacks_verdict(f"{finding.id} is neither confirmed nor ruled out: {finding.obstacle}")
+    for finding in summary.findings:
+        if finding.status is Novelty.FLAKY and finding.is_silent and not summary.diff:  # a review has its own rule
+            summary.lacks_verdict(f"{finding.id} was a wrong result that did not come again; its case is kept")
     if left := summary.cases.untriaged:
         # Where torch's own faults are at large, a few are always under way when a run ends.
         warn = summary.lacks_verdict if named or summary.diff else summary.warnings.append

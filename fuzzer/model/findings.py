@@ -163,8 +163,12 @@ class Finding(Struct, frozen=True, kw_only=True):
         return self.confirmed is False or self.status is Novelty.FLAKY or bool(self.obstacle)
 
     @property
+    def is_silent(self) -> bool:
+        """Whether it is a wrong result, of which the program's user is not told."""
+        return _SEVERITY.index(self.kind) < _SEVERITY.index(Kind.CRASH)
+
+    @property
     def rank(self) -> tuple[object, ...]:
         """Sorts silent wrong results under the default config first, and what cannot be relied on last."""
         severity = _SEVERITY.index(self.kind)
-        silent = severity < _SEVERITY.index(Kind.CRASH)
-        return self.is_doubtful, not self.default_config, not silent, severity, -self.count, self.id
+        return self.is_doubtful, not self.default_config, not self.is_silent, severity, -self.count, self.id

@@ -19,6 +19,7 @@ ADDMM_ACTIVATION = "addmm_activation"
 VERTICAL_FUSION, HORIZONTAL_FUSION = "vertical_fusion", "horizontal_fusion"
 TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE = "kernel_template", "template_epilogue", "template_prologue"
 KERNEL_PASSES = frozenset({VERTICAL_FUSION, HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE})
+_BUILT_IN = Path(__file__).resolve().parents[1] / "torch_internals" / "addmm_activation.py"
 
 
 class Stage(StrEnum):
@@ -59,6 +60,11 @@ class CustomPass:
     @property
     def code(self) -> "CustomPass":
         return self.origin or self
+
+    @property
+    def is_built_in(self) -> bool:
+        """Then it is no user's source, and a script imports it by its public name."""
+        return (self.path, self.attribute) == (str(_BUILT_IN), "AddmmActivation")
 
     @property
     def home(self) -> Path:
@@ -127,8 +133,7 @@ PassCode = frozenset[tuple[str, int]]
 
 
 def built_in_passes() -> tuple[CustomPass, ...]:
-    path = Path(__file__).parents[1] / "torch_internals" / "addmm_activation.py"
-    return (CustomPass.from_file(path, "AddmmActivation", Stage.POST_GRAD_PRE, name=ADDMM_ACTIVATION),)
+    return (CustomPass.from_file(_BUILT_IN, "AddmmActivation", Stage.POST_GRAD_PRE, name=ADDMM_ACTIVATION),)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from fuzzer.report.function_text import function_text
 from fuzzer.report.issue import issue_text
 from fuzzer.report.markup import printable
 from fuzzer.report.observed import Cost, Observed
-from fuzzer.report.pass_files import copies_of
+from fuzzer.report.pass_files import copies_of, users_own
 from fuzzer.report.redaction import redacted_finding, redacted_observed
 from fuzzer.report.repro_guards import core_of
 
@@ -39,10 +39,10 @@ def write_finding(
 
     Its issue.md knows of this finding alone, until `write_issues` adds the others of its cause.
     """
-    needs = {Private.VALUES: private.needs_values(case), Private.SOURCES: bool(passes)}
+    needs = {Private.VALUES: private.needs_values(case), Private.SOURCES: bool(users_own(passes))}
     finding = redacted_finding(finding, tuple(part for part in Private if needs[part]))
     folder, kept = root / finding.dir, private_folder(root, finding)
-    for name, text in private_files(case, (form.custom for form in passes)):
+    for name, text in private_files(case, users_own(passes)):
         storage.write_text(kept / name, text)
     files.save(private.with_values(case, None), folder / files.NAME)
     storage.write_text(folder / SCRIPT, script)

@@ -3,12 +3,16 @@
 import ast
 import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from fuzzer.model.passes import CustomPass
+from fuzzer.model.passes import CustomPass, PassForm
 
 FOLDER = "passes"
+
+
+def users_own(passes: Iterable[PassForm]) -> list[CustomPass]:
+    return [form.custom for form in passes if not form.custom.is_built_in]
 
 
 def copy_home(custom: CustomPass) -> PurePosixPath:

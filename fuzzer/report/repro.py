@@ -13,7 +13,7 @@ from fuzzer.model.requests import COMPILE_SECONDS
 from fuzzer.model.source import GUARD_BYTE, GUARDING, INDENT, scope_text
 from fuzzer.model.vocabulary import torch_device
 from fuzzer.report.function_text import function_text
-from fuzzer.report.pass_files import copy_home, copy_path
+from fuzzer.report.pass_files import copy_home, copy_path, users_own
 from fuzzer.report.repro_checks import comparison
 from fuzzer.report.repro_guards import guarded
 from oracles import Kind
@@ -50,7 +50,7 @@ def private_lines(case: Case, passes: Sequence[PassForm]) -> list[str]:
     """The functions that read the finding's private part."""
     if needs_values(case):
         return [*_PRIVATE, "", *_CAPTURED]
-    return list(_PRIVATE) if passes else []
+    return list(_PRIVATE) if users_own(passes) else []
 
 
 def _inputs(case: Case, failure: Failure, calls: list[dict[str, str]]) -> tuple[list[str], str]:
@@ -83,15 +83,16 @@ def pass_lines(passes: Sequence[PassForm], checked: bool = False) -> list[str]:
     """Statements that install custom passes. They need `private_lines`."""
     if not passes:
         return []
-    compiles = any("torch.compile" in form.custom.source for form in passes)
-    lines = []
-    for *head, load in dict.fromkeys(_IMPORT_PASS if form.custom.module else _LOAD_PASS for form in passes):
+    own = users_own(passes)
+    compiles = any("torch.compile" in custom.source for custom in own)
+    lines = ["from fuzzer import AddmmActivation"] * (len(own) < len(passes))
+    for *head, load in dict.fromkeys(_IMPORT_PASS if custom.module else _LOAD_PASS for custom in own):
         lines += [*head, *([_IDLE_COMPILE, INDENT + load] if compiles else [load]), ""]
     lines += _CHECK_GRAPH * checked
     lines += [f"{_names_of(form.custom)}  # for its operators" for form in passes if not form.is_installed]
     for stage in Stage:
         forms = [form for form in passes if form.is_installed and form.custom.stage is stage]
-        loads = [f"{_names_of(f.custom)}[{f.custom.attribute!r}]{'()' * f.is_class}" for f in forms]
+        loads = [_loaded(form.custom) + "()" * form.is_class for form in forms]
         if len(forms) == 1 and not checked:
             lines.append(f"torch._inductor.config.{stage.hook} = {loads[0]}")
         elif forms:
@@ -100,6 +101,10 @@ def pass_lines(passes: Sequence[PassForm], checked: bool = False) -> list[str]:
             lines += [f"def {stage}(graph):", *(INDENT + line for line in (*calls, *["check_graph(graph)"] * checked))]
             lines.append(f"torch._inductor.config.{stage.hook} = {stage}")
     return [*lines, "torch._inductor.config.fx_graph_cache = False  # it cannot see that a pass's file has changed"]
+
+
+def _loaded(custom: CustomPass) -> str:
+    return custom.attribute if custom.is_built_in else f"{_names_of(custom)}[{custom.attribute!r}]"
 
 
 def _names_of(custom: CustomPass) -> str:

@@ -4,17 +4,18 @@ import pytest
 
 from fuzzer.campaign.plan import Plan, Search
 from fuzzer.campaign.running import FEWEST_CASES, note_doubts
+from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.summary import Summary, Visit
 from fuzzer.sources.generator import Selection
-from oracles import Status
+from oracles import Kind, Status
 
 
 def visits(count, status=Status.PASSED, rewrote=("addmm",)):
     return [Visit(status, "cpu/float32", ("addmm",), rewrote, bool(rewrote), False)] * count
 
 
-def summary_of(made, cases=None, passes=(), untriaged=0):
-    summary = Summary(torch="")
+def summary_of(made, cases=None, passes=(), untriaged=0, findings=()):
+    summary = Summary(torch="", findings=list(findings))
     for visit in made:
         summary.count(visit)
     summary.cases.untriaged = untriaged
@@ -53,3 +54,9 @@ def test_enough_cases_or_all_that_were_asked_for_are_a_verdict():
 def test_untriaged_failures_are_only_warned_of():
     summary = summary_of(visits(FEWEST_CASES), untriaged=3)
     assert (summary.no_verdict, "3 failures were not triaged" in summary.warnings[0]) == ([], True)
+
+
+@pytest.mark.parametrize(("kind", "has_verdict"), [(Kind.VALUES, False), (Kind.GRADIENT, False), (Kind.TIMEOUT, True)])
+def test_a_wrong_result_that_did_not_repeat_is_not_green(kind, has_verdict):
+    once = Finding(id="a", kind=kind, pass_name=None, device="cpu", nodes=1, dir="a", status=Novelty.FLAKY)
+    assert (summary_of(visits(FEWEST_CASES), findings=[once]).no_verdict == []) is has_verdict

@@ -27,6 +27,7 @@ from fuzzer.model import entries, files, pickled
 from fuzzer.model.case import Data, Fill
 from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding
+from fuzzer.model.outcomes import Failure
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.private import Private, needs_values
 from fuzzer.model.requests import RunRepro
@@ -34,6 +35,7 @@ from fuzzer.model.routes import Route
 from fuzzer.model.summary import Summary
 from fuzzer.report.folder import write_issues
 from fuzzer.report.redaction import redacted_finding, redacted_warning
+from fuzzer.report.repro import repro_script
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort, identify
 from oracles import Kind, compare
@@ -129,6 +131,17 @@ def test_a_failure_that_drawn_data_shows_has_no_private_values(runner, tmp_path)
     investigator = Investigator(with_planted(runner, "relu_as_abs"), tmp_path, Policy(shrinks=False, confirms=False))
     filed = files.load(tmp_path / investigated(investigator, case).dir / "case.json")
     assert (filed.nodes, needs_values(filed), leaks(tmp_path)) == (case.nodes, False, {})
+
+
+def test_the_built_in_pass_is_no_private_source(runner):
+    case = case_of([tensor("x", 2)], [call("y", "torch.relu", "x")], extra_passes=("addmm_activation",))
+    script = repro_script(case, Failure(Kind.VALUES, "differs"), "", runner.pass_forms(case))
+    assert ("from fuzzer import AddmmActivation" in script, "private" in script, ".py" in script) == (
+        True,
+        False,
+        False,
+    )
+    assert runner.executor.run(RunRepro(script, "", {})) == 0
 
 
 def test_a_report_has_them_only_if_asked(checked, fusefuzz, runner, tmp_path):
