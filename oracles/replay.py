@@ -106,8 +106,6 @@ class Replay:
         step, rounding = self._program.steps[index], self._program.roundings[index]
         args = self._operand(step.args, step, rounding, instead)
         kwargs = {key: self._operand(value, step, rounding, instead) for key, value in step.kwargs.items()}
-        if "mm" in step.name and kwargs.get("alpha") == 0 and not all(is_finite(matrix) for matrix in args[1:3]):
-            raise Unjudgeable("whether alpha=0 passes a NaN on is up to the BLAS library")
         if step.name == "nan_to_num":
             args = _with_limits_of(step.args[0].dtype, args)
         results = flatten(self._call(index, args, kwargs))

@@ -49,6 +49,8 @@ def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str
         storages = [arg.untyped_storage()._cdata if isinstance(arg, Tensor) else i for i, arg in enumerate(args[:5])]
         if any(storages.count(written) > 1 for written in storages[3:]):
             return f"{name} updates a statistic that it also reads as another operand"
+    if "mm" in name and kwargs.get("alpha") == 0 and not all(matrix.isfinite().all() for matrix in args[1:3]):
+        return "whether alpha=0 passes a NaN on is up to the BLAS library"
     if name in ("bucketize", "searchsorted") and kwargs.get("sorter") is None:
         edges = torch.atleast_1d(args[name == "bucketize"])
         if not (edges[..., :-1] <= edges[..., 1:]).all():

@@ -50,10 +50,8 @@ def judge_given(runner: Runner, case: Case, to_shrink: bool, compiles: bool = Tr
     failed = judged.result.outcome.failure and (judged.result is not first or first.outcome.fired)
     if screens and not failed:
         whole = _whole(runner, steady, compiles)
-        if whole.outcome.status is not Status.INCONCLUSIVE or judged.result.outcome.status is not Status.PASSED:
+        if _is_decisive(whole) or judged.result.outcome.status is not Status.PASSED:
             judged.result, judged.notes = whole, ["the code that is generated for dropout"] * (steady != case)
-        elif not judged.notes:
-            judged.notes = [f"its generated code: {whole.outcome.detail}"]
     return judged
 
 
@@ -78,6 +76,11 @@ def judge_rewrites(runner: Runner, case: Case, may_hide_faults: bool, has_gradie
         return judged
     outcome = Outcome(Status.INCONCLUSIVE, fired=result.outcome.fired, detail="only its replay fails")
     return Judged(Failing(case, outcome, result.route), judged.fired, judged.validated)
+
+
+def _is_decisive(whole: Failing) -> bool:
+    """Right rewrites may stand for a graph that is too ill-conditioned to judge, but never for generated code."""
+    return whole.outcome.status is not Status.INCONCLUSIVE or whole.route is Route.COMPILE
 
 
 def _is_large(case: Case) -> bool:
@@ -108,7 +111,7 @@ def _screened(runner: Runner, case: Case, compares: bool = True) -> Failing:
 
 
 def _by_regions(runner: Runner, judged: Judged) -> Judged:
-    """A region that fails takes the place of the whole. If none does, a whole without a verdict has passed."""
+    """A region that fails takes the place of the whole. If none does, the passes are right."""
     whole, doubtful = judged.result, False
     judged.fired, judged.validated = Counter(rewrite.name for rewrite, _ in whole.outcome.regions), Counter()
     rewrites = defaultdict[frozenset[str], Counter[str]](Counter)
@@ -126,8 +129,8 @@ def _by_regions(runner: Runner, judged: Judged) -> Judged:
         if _agrees(outcome):
             judged.validated += rewrites[names] & Counter(rewrite.name for rewrite, _ in outcome.regions)
         doubtful = doubtful or not _agrees(outcome)
-    if whole.outcome.status is Status.INCONCLUSIVE and +judged.validated and not doubtful:
-        judged.notes.append(f"the program as a whole, and its generated code: {whole.outcome.detail}")
+    if not _is_decisive(whole) and +judged.validated and not doubtful:
+        judged.notes.append(f"the graph as a whole: {whole.outcome.detail}")
         judged.result = Failing(whole.case, Outcome(Status.PASSED, fired=whole.outcome.fired), whole.route)
     return judged
 

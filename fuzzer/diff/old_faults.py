@@ -37,7 +37,8 @@ class OldFaults:
         """The fault to take next, after a rank that is lowest for the most pressing."""
         with self._lock:
             ready = ((fault, queue[0]) for fault, queue in self._waiting.items() if queue and fault not in self._open)
-            return min((((not is_urgent(first), self._turns[fault]), fault) for fault, first in ready), default=None)
+            ranks = {fault: (not is_urgent(first), self._turns[fault]) for fault, first in ready}
+        return min(((rank, fault) for fault, rank in ranks.items()), key=lambda turn: turn[0], default=None)
 
     def take(self, fault: Fault, effort: Effort) -> Task:
         """Its findings stay with `investigator` until the review ends."""

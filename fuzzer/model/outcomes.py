@@ -71,6 +71,7 @@ class Outcome:
     lost: bool = False  # the worker died or was stopped, so nothing is known of what fired
     digest: str = ""  # of every graph that a rewrite made, if asked for
     signs: dict[str, int] = field(default_factory=dict)  # Inductor's counters and the final operators, if asked for
+    code: tuple[str, ...] = ()  # each module that Inductor generated, if asked for
 
     @property
     def fired_names(self) -> set[str]:

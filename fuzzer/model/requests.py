@@ -88,6 +88,7 @@ class Probe(Request[Outcome]):
     patience: float = 1.0
     tracing: Tracing | None = None
     signs: bool = False
+    keeps_code: bool = False
     compares: bool = True
 
     @property

@@ -81,6 +81,7 @@ def judge(probe: Probe) -> Outcome:
         tuple((c.rewrite, frozenset(region_of(c, case))) for c in journal.changes) if probe.regions else (),
         digest=journal.digest() if probe.tracing else "",
         signs=dict(seen),
+        code=tuple(recording.code) if probe.keeps_code else (),
     )
 
 

@@ -245,3 +245,11 @@ def test_a_conversion_that_overflows_is_judged_only_once_where_has_dropped_it(an
         verdict = compare(kept, lambda x, kept=kept: kept(x) * 1.01, make)
         assert verdict.status is Status.INCONCLUSIVE
         assert "cannot hold" in verdict.detail
+
+
+def test_a_nan_behind_alpha_zero_may_be_passed_on_or_not():
+    def inputs():
+        return [torch.ones(4, 2).half(), torch.full((4, 3), torch.nan).half(), torch.ones(3, 2).half()]
+
+    verdict = compare(lambda b, x, w: torch.addmm(b, x, w, alpha=0), lambda b, x, w: b.clone(), inputs)
+    assert (verdict.status, "BLAS" in verdict.detail) == (Status.INCONCLUSIVE, True)

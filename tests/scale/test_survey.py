@@ -6,12 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from fuzzer.model import entries, files
-from fuzzer.model.findings import Novelty, cause_id
+from fuzzer.model.findings import Novelty
 from fuzzer.model.measurements import Ending, Site
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.requests import RunRepro
 from fuzzer.model.summary import Summary
 from fuzzer.runner.runner import Runner
+from fuzzer.scale.known import growth_fault
 from fuzzer.scale.measurer import Measurer
 from fuzzer.scale.replay import still_grows
 from fuzzer.scale.sampling import sample
@@ -59,7 +60,7 @@ def test_growth_gets_its_class_pass_and_function(pool, tmp_path, name, stage, de
     [finding] = surveyed(runner_with(pool, name, stage=stage), tmp_path, device=device).findings
     assert (finding.kind, finding.pass_name, finding.growth.rate) == (Kind.GROWTH, name, name)
     assert finding.growth.function == f"planted_growth.{name}"
-    assert finding.cause == cause_id(name, Kind.GROWTH)
+    assert finding.cause == growth_fault(finding.identity).id
     assert PLANTED.read_text().splitlines()[finding.source.line - 1].startswith(f"def {name}(")
     assert "| n | Operators | Calls |" in (tmp_path / finding.dir / "issue.md").read_text()
     assert finding.growth.exponent == pytest.approx(exponent, abs=0.2)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch._inductor import scheduler, select_algorithm
+from torch._inductor.graph import GraphLowering
 
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import (
@@ -73,6 +74,12 @@ def install(listening: Callable[[], Recording | None]) -> None:
     for name, wrapper in {"can_fuse": allowed, "fuse_two_nodes": fused, "codegen": generated}.items():
         wrapper.__wrapped__ = getattr(deciding, name)  # type: ignore[attr-defined]
         setattr(deciding, name, wrapper)
+
+    def keep(code: str) -> None:
+        if recording := listening():
+            recording.code.append(code)
+
+    GraphLowering.save_output_code = keep
 
 
 def _fusion_of(first: Any, second: Any) -> Rewrite:

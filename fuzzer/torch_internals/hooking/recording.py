@@ -34,6 +34,7 @@ class Recording:
     arguments: dict[str, Any] | None = None
     tracer: Callable[..., Any] | None = None
     branches: set[str] = field(default_factory=set)
+    code: list[str] = field(default_factory=list)
     busy: bool = False
     host: str = ""  # the custom pass that is running
     _latest_graphs: dict[Rewrite, Graph] = field(default_factory=dict)
