@@ -23,7 +23,7 @@ from msgspec.structs import replace
 from fuzzer.campaign.compile_sample import MAX_NODES
 from fuzzer.model import files
 from fuzzer.model.case import Case
-from fuzzer.model.outcomes import Origin
+from fuzzer.model.outcomes import GAP, Origin
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA
 from fuzzer.runner.pool import LocalPool
@@ -35,7 +35,6 @@ from oracles import Status
 
 Row = dict[str, Any]
 KERNEL = re.compile(r"^@triton\.jit\ndef triton_\w+(\(.*?)^''', device_str", re.MULTILINE | re.DOTALL)
-GAP = "the interpreter has a gap"
 
 
 def judged(runner: Runner, case: Case) -> Row:

@@ -19,6 +19,13 @@ class Kind(StrEnum):
     TIMEOUT = "timeout"
     RECURSION = "recursion"
     GROWTH = "growth"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    UNWRITTEN = "unwritten"
+    RACE = "race"
+    BLOCK_SIZE = "block-size"
+
+
+NUMERIC = (Kind.VALUES, Kind.GRADIENT, Kind.MUTATION)
 
 
 class Status(StrEnum):

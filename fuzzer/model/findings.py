@@ -20,8 +20,8 @@ from fuzzer.model.vocabulary import is_gpu
 from oracles import Kind
 
 _SEVERITY = (
-    Kind.VALUES, Kind.GRADIENT, Kind.MUTATION, Kind.SHAPE, Kind.DTYPE, Kind.ALIAS, Kind.CRASH, Kind.RECURSION,
-    Kind.TIMEOUT, Kind.GROWTH, Kind.STRIDE, Kind.ACCEPTS_INVALID,
+    Kind.VALUES, Kind.GRADIENT, Kind.MUTATION, Kind.UNWRITTEN, Kind.RACE, Kind.BLOCK_SIZE, Kind.OUT_OF_BOUNDS,
+    Kind.SHAPE, Kind.DTYPE, Kind.ALIAS, Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT, Kind.GROWTH, Kind.STRIDE, Kind.ACCEPTS_INVALID,
 )  # fmt: skip
 
 

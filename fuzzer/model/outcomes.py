@@ -13,6 +13,8 @@ DIED = "process death"
 IN_ORACLES = "<oracles>"
 TOO_COSTLY = "its tensors are too large for a float64 reference within the limits"
 
+GAP = "the interpreter has a gap: "
+
 
 class Origin(StrEnum):
     """Where a failure arises that stays with every pass off."""
@@ -21,6 +23,18 @@ class Origin(StrEnum):
     DECOMPOSITION = "decomposition"
     LOWERING = "lowering"
     GENERATED_CODE = "generated code"
+
+
+class KernelLine(NamedTuple):
+    """`line` counts from the kernel's `def`. `buffer` is the wrapper's name for the tensor."""
+
+    kernel: str
+    line: int
+    text: str
+    buffer: str
+
+    def __str__(self) -> str:
+        return f"{self.buffer}, in line {self.line} of {self.kernel}: `{self.text}`"
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,9 @@ class Failure:
     traceback: str = ""  # of what was raised
     event: Event | None = None  # the first rewrite that raised, or whose two sides disagree
     raised_in: Event | None = None  # the line of torch's that raised, where no pass was running
+    kernel: KernelLine | None = None  # where the interpreter saw it
+    blocks: dict[str, int] = field(default_factory=dict, hash=False)  # that kernel's, if the failure needs them
+    shown_as: Kind | None = None  # how the results differ, for a kind that says what they depend on
 
     @property
     def suspect(self) -> Rewrite | None:
@@ -72,6 +89,11 @@ class Outcome:
     digest: str = ""  # of every graph that a rewrite made, if asked for
     signs: dict[str, int] = field(default_factory=dict)  # Inductor's counters and the final operators, if asked for
     code: tuple[str, ...] = ()  # each module that Inductor generated, if asked for
+
+    @property
+    def gap(self) -> str:
+        """What kept the stand-in for a GPU from a verdict, if anything did."""
+        return self.detail.removeprefix(GAP) if self.detail.startswith(GAP) else ""
 
     @property
     def fired_names(self) -> set[str]:

@@ -11,6 +11,7 @@ from fuzzer.model.outcomes import Outcome, Values
 from fuzzer.model.passes import Catalog, CustomPass, PassCode, PassSurvey
 from fuzzer.model.routes import Route
 from fuzzer.model.transcript import Transcript
+from fuzzer.model.vocabulary import FAKE_CUDA
 
 T_co = TypeVar("T_co", covariant=True)
 # CPU seconds for one probe. They only end runs that are stuck; `fusefuzz scale` finds mere slowness.
@@ -89,6 +90,10 @@ class Probe(Request[Outcome]):
     tracing: Tracing | None = None
     signs: bool = False
     keeps_code: bool = False
+
+    @property
+    def is_interpreted(self) -> bool:
+        return self.route is Route.COMPILE and self.case.device == FAKE_CUDA and self.backend == "inductor"
     compares: bool = True
 
     @property

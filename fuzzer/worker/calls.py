@@ -22,7 +22,7 @@ from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict
 from oracles.differential import compare_metered
 from oracles.observation import observe
-from oracles.verdict import PASSED
+from oracles.verdict import NUMERIC, PASSED
 
 Function = Callable[..., Any]
 MAX_GUARDED_ELEMENTS = 1 << 22
@@ -37,10 +37,10 @@ def compare_probe(
         with contextlib.suppress(Exception):  # the comparison tells whose error it is
             observe(compiled, program.input_maker(case)(), case.training)
             return PASSED, 0, False
-    if probe.route is not Route.COMPILE or not _can_be_guarded(case):
+    if probe.route is not Route.COMPILE or probe.is_interpreted or not _can_be_guarded(case):
         return *compare(case, eager, compiled, oracle_time), False
     verdict, call = compare(case, eager, compiled, oracle_time, guards)
-    if verdict.kind in (Kind.VALUES, Kind.MUTATION, Kind.GRADIENT):
+    if verdict.kind in NUMERIC:
         is_plain = probe.only is None and not probe.without  # no other is reported
         if is_plain and not compare(case, eager, compiled, oracle_time)[0].failed:
             return dataclasses.replace(verdict, detail=f"between guard bytes, {verdict.detail}"), call, True

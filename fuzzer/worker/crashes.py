@@ -7,6 +7,7 @@ from collections import Counter
 from fuzzer.model.events import Aspect, Event, Rewrite
 from fuzzer.model.outcomes import Origin
 from fuzzer.torch_internals.finding import code_lines
+from fuzzer.torch_internals.interpreting.conditions import Gap
 from oracles.differential import root_cause
 
 _BAD_ACCESS = re.compile(r"misaligned address|illegal memory access")
@@ -15,6 +16,7 @@ _NO_GPU = re.compile(
     r"not linked with support for cuda|not compiled with CUDA|No CUDA GPUs|NVIDIA driver|CUDA driver"
     r"|with arguments from the 'CUDA' backend|re-initialize CUDA"
 )
+_NOT_ON_CPU = re.compile(r"""Could not run '([\w:.]+)' with arguments from the 'CPU'|"(\w+)" not implemented for""")
 _NOT_YET = re.compile(
     r"\b(do(es)?( not|n't) (yet|currently) (handle|support)|not (yet|currently) (supported|implemented))"
     r"|No choices to select|this is banned"
@@ -89,8 +91,13 @@ def is_refusal_on_gpu(error: BaseException) -> bool:
     return "device-side assert" in str(root_cause(error))
 
 
-def wanted_a_real_gpu(error: BaseException) -> bool:
-    return bool(_NO_GPU.search(str(root_cause(error))))
+def gap_of(error: BaseException) -> str | None:
+    """What `fake-cuda` lacks, if that is why this was raised."""
+    if isinstance(cause := root_cause(error), Gap):
+        return str(cause)
+    if lacking := _NOT_ON_CPU.search(str(cause)):
+        return f"the CPU has no {lacking[1] or lacking[2]}"
+    return "code that needs a real GPU" if _NO_GPU.search(str(cause)) else None
 
 
 def needs_lowering(error: BaseException) -> bool:

@@ -3,27 +3,30 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from fuzzer.model.case import Case
-from fuzzer.model.outcomes import Failure, Origin, Outcome
+from fuzzer.model.outcomes import GAP, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
-from fuzzer.model.vocabulary import is_gpu, runs_kernels
+from fuzzer.model.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.torch_internals.hooking import branches, signs
 from fuzzer.torch_internals.hooking.explanation import region_of
 from fuzzer.torch_internals.hooking.journal import Journal
 from fuzzer.torch_internals.hooking.recording import Recording
+from fuzzer.torch_internals.interpreting.conditions import Conditions, OutOfBounds
 from fuzzer.torch_internals.running import program, routes
 from fuzzer.worker import activity, calls, crashes, datasets, explaining
+from fuzzer.worker.kernel_checks import KernelChecks
 from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict
-from oracles.differential import compare_with_float64, describe
+from oracles.differential import compare_with_float64, describe, root_cause
 from oracles.observation import observe
-from oracles.verdict import PASSED
+from oracles.verdict import NUMERIC, PASSED
 
 Function = Callable[..., Any]
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
@@ -52,12 +55,20 @@ def judge(probe: Probe) -> Outcome:
         if is_refused := _is_a_limit_of_eager(case, eager, verdict, call):
             refusal = Verdict(Status.INCONCLUSIVE, detail=f"eager refuses a valid program: {verdict.detail}")
             verdict = PASSED if call else refusal
+        compare = functools.partial(calls.compare, case, eager, compiled, oracle_time)
+        checks, conditions = KernelChecks(case, compiled, compare), Conditions()
+        if probe.is_interpreted and probe.compares and verdict.status is Status.PASSED and not is_refused:
+            verdict, call, conditions = checks.failure() or (verdict, call, conditions)
         if verdict.status is Status.PASSED and probe.screening and recording.fired and not is_refused:
             for other in datasets.variants(case):
                 if (found := calls.compare(other, eager, compiled, oracle_time)[0]).failed:
                     verdict, variant = found, other
                     break
         failure = _failure_of(verdict, probe, recording, guarded)
+        if failure and probe.is_interpreted and failure.kind in NUMERIC:
+            if variant:
+                checks = KernelChecks(variant, compiled, functools.partial(calls.compare, variant, *compare.args[1:]))
+            failure = dependence.of(failure) if (dependence := checks.dependence(conditions)) else failure
         gpu_is_lost = verdict.error is not None and crashes.is_gpu_fault(verdict.error)
         if failure and (probe.validates or failure.inside) and not gpu_is_lost:
             deadline = began + VALIDATION_SHARE * probe.seconds
@@ -91,8 +102,8 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
         return routes.left_to_eager(probe.route)
     if verdict.error is None:
         return None
-    if not runs_kernels(probe.case.device) and crashes.wanted_a_real_gpu(verdict.error):
-        return f"a pass needs a real GPU: {verdict.detail}"
+    if probe.case.device == FAKE_CUDA and verdict.failed and (gap := crashes.gap_of(verdict.error)):
+        return GAP + gap if probe.is_interpreted else f"a pass needs a real GPU: {verdict.detail}"
     if failure is None or failure.kind is not Kind.CRASH:
         return None
     if crashes.needs_lowering(verdict.error):
@@ -119,6 +130,11 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording, guarded: b
     )
     if raised is None:
         return failure
+    if isinstance(overrun := root_cause(raised), OutOfBounds):
+        changes = {"detail": f"{overrun}: {overrun.place}", "signature": overrun.access, "kernel": overrun.place}
+        return dataclasses.replace(
+            failure, kind=Kind.OUT_OF_BOUNDS, origin=Origin.GENERATED_CODE, blocks=overrun.blocks, **changes
+        )
     if crashes.is_out_of_disk(raised):
         raise OSError(errno.ENOSPC, "No space left on device")
     return dataclasses.replace(

@@ -4,22 +4,25 @@ Tracing on fake CUDA tensors themselves needs a CUDA context for autograd and fo
 """
 
 import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
 
 import torch
-from torch._inductor import decomposition
-from torch._inductor.fx_passes import pad_mm, pre_grad
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx import Graph
+from torch._guards import TracingContext
+from torch._inductor import compile_fx
+from torch._inductor.fx_passes import joint_graph, pad_mm, pre_grad
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
+from torch.fx import Graph, GraphModule
+from torch.fx.experimental import proxy_tensor
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
 from fuzzer.model.case import Case
 from fuzzer.model.operators import name_of
 
-_CPU, _CUDA = torch.device("cpu"), torch.device("cuda", 0)
+_CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 _ADDMM_ACTIVATION = (
     torch.ops.aten._addmm_activation.default,
     torch.ops.aten._addmm_activation,
@@ -28,18 +31,38 @@ _ADDMM_ACTIVATION = (
 
 
 @contextlib.contextmanager
-def labelled_cuda(graph: Graph) -> Iterator[None]:
-    _relabel(graph, _CUDA)
+def labelled_cuda(graph: Graph, examples: Iterable[Any] = ()) -> Iterator[None]:
+    """Its constants stay on the CPU, but their fakes do not."""
+    made: list[Any] = []
+
+    def constant(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        made.append(fake := original(*args, **kwargs))
+        _label([fake], CUDA)
+        return fake
+
+    _relabel(graph, CUDA)
+    _label(examples, CUDA)
     try:
-        yield
+        with wrapping(FakeTensorConverter, "from_real_tensor", constant):
+            yield
     finally:
         _relabel(graph, _CPU)
+        _label([*examples, *made], _CPU)
+
+
+def wrapping(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
+    """`around` is called with the original before its arguments."""
+    original = getattr(owner, name)
+    return mock.patch.object(owner, name, functools.wraps(original)(lambda *a, **k: around(original, *a, **k)))
 
 
 @contextlib.contextmanager
-def gpu_gates_open() -> Iterator[None]:
-    """Answers the questions about the machine that stand before GPU-only passes."""
+def pretending() -> Iterator[None]:
+    """Gives CUDA's decompositions and joint passes, and answers the questions that stand before GPU-only passes."""
     with contextlib.ExitStack() as stack:
+        stack.enter_context(wrapping(proxy_tensor, "maybe_handle_decomp", _decomposed_for_cuda))
+        stack.enter_context(wrapping(compile_fx, "_recursive_joint_graph_passes", _joint_passes))
+        stack.enter_context(wrapping(joint_graph, "constant_fold_uniform_value", _folded_on_cpu))
         for owner, name, answer in (
             (pre_grad, "is_cpu_device", False),
             (pad_mm, "has_triton", True),
@@ -51,6 +74,35 @@ def gpu_gates_open() -> Iterator[None]:
         for method in (__getitem__, __setitem__, copy_, contiguous):
             stack.enter_context(mock.patch.object(FakeTensor, method.__name__, _on_cuda_only(method), create=True))
         yield
+
+
+def _decomposed_for_cuda(original: Callable[..., Any], mode: Any, operator: Any, args: Any, kwargs: Any) -> Any:
+    """Patterns are traced outside any compilation, once for all devices."""
+    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, FakeTensor) and x.fake_device == _CPU]
+    if not operands or TracingContext.try_get() is None:
+        return original(mode, operator, args, kwargs)
+    args, kwargs = map_aggregate((args, kwargs), lambda arg: CUDA if isinstance(arg, torch.device) else arg)
+    _label(operands, CUDA)
+    try:
+        result = original(mode, operator, args, kwargs)
+    finally:
+        _label(operands, _CPU)
+    _label(tree_leaves(result), _CPU)
+    return result
+
+
+def _joint_passes(original: Callable[..., Any], module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+    with labelled_cuda(module.graph):
+        return original(module, *args, **kwargs)
+
+
+def _folded_on_cpu(original: Callable[..., Any], module: GraphModule) -> Any:
+    """It computes with real tensors."""
+    _relabel(module.graph, _CPU)
+    try:
+        return original(module)
+    finally:
+        _relabel(module.graph, CUDA)
 
 
 def _on_cuda_only(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,20 +145,14 @@ def contiguous(tensor: Any, memory_format: torch.memory_format = torch.contiguou
     return tensor if tensor.is_contiguous(memory_format=memory_format) else tensor.clone(memory_format=memory_format)
 
 
-def decompositions() -> dict[Any, Any]:
-    """Inductor's table without the forms of small products that it uses on the CPU alone."""
-    products = (torch.ops.aten.mm.default, torch.ops.aten.addmm.default, torch.ops.aten.bmm.default)
-    return {op: rule for op, rule in decomposition.select_decomp_table().items() if op not in products}
-
-
 def use_cuda_semantics(graph: Graph) -> None:
     """Makes `graph` compute on the CPU what it would on CUDA, where an operator means something else there."""
     for node in graph.nodes:
         if node.target in _ADDMM_ACTIVATION:
-            node.target = _addmm_activation
+            node.target = addmm_activation
 
 
-def _addmm_activation(bias: Any, mat1: Any, mat2: Any, *, use_gelu: bool = False, **scales: Any) -> Any:
+def addmm_activation(bias: Any, mat1: Any, mat2: Any, *, use_gelu: bool = False, **scales: Any) -> Any:
     """CUDA's GELU is the tanh form."""
     result = torch.addmm(bias, mat1, mat2, **scales)
     if _skips_activation(bias, mat1, mat2, **scales):
@@ -121,11 +167,18 @@ def _skips_activation(bias: Any, mat1: Any, mat2: Any, alpha: float = 1, beta: f
     return not mat1.shape[1] or (one_row_in_cublaslt and not scale)
 
 
+def _label(values: Iterable[Any], device: torch.device) -> None:
+    for value in values:
+        if isinstance(value, FakeTensor):
+            value.fake_device = device
+
+
 def _relabel(graph: Graph, device: torch.device) -> None:
+    for child in graph.owning_module.children() if graph.owning_module else ():
+        if isinstance(child, GraphModule):
+            _relabel(child.graph, device)
     for node in graph.nodes:
-        for value in tree_leaves([node.meta.get("val"), node.meta.get("example_value")]):
-            if isinstance(value, FakeTensor):
-                value.fake_device = device
+        _label(tree_leaves([node.meta.get("val"), node.meta.get("example_value")]), device)
         if isinstance(node.kwargs.get("device"), torch.device):
             node.update_kwarg("device", device)
         for position in [i for i, arg in enumerate(node.args) if isinstance(arg, torch.device)]:
@@ -135,7 +188,7 @@ def _relabel(graph: Graph, device: torch.device) -> None:
 def on_cpu(case: Case, function: Any, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
     """One call from a graph that is still labelled, as the CPU has to make it."""
     if function in _ADDMM_ACTIVATION and not calls_addmm_activation(case):
-        function = _addmm_activation
+        function = addmm_activation
     args, kwargs = map_aggregate((args, kwargs), lambda arg: _CPU if isinstance(arg, torch.device) else arg)
     return function, args, kwargs
 

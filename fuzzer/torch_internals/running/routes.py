@@ -6,7 +6,6 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx
@@ -61,12 +60,13 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
         # Inductor raises the limit for good, which would make one case's verdict depend on the cases before it.
         stack.callback(sys.setrecursionlimit, sys.getrecursionlimit())
         if pretending:
-            stack.enter_context(fake_cuda.gpu_gates_open())
-            if not case.training:
-                stack.enter_context(_joint_passes_on_fake_cuda())
+            stack.enter_context(fake_cuda.pretending())
+        if probe.is_interpreted:
+            from fuzzer.torch_internals.interpreting.compiling import interpreted  # it needs Triton
+
+            stack.enter_context(interpreted(fake_cuda.calls_addmm_activation(case)))
         # Unless forced, pad_mm decides by timing kernels, which makes a verdict vary and holds up all workers of a GPU.
-        pads = case.config.get("force_shape_pad") and not (pretending and case.training)
-        if not pads and probe.route is not Route.COMPILE:
+        if not case.config.get("force_shape_pad") and (pretending or probe.route is not Route.COMPILE):
             stack.enter_context(config.patch(shape_padding=False))
         if case.config.get("freezing"):
             _prepare_freezing(recording)
@@ -194,10 +194,8 @@ def _without_dynamo(case: Case, may_trace: bool, args: Sequence[Tensor]) -> Func
 
 def _traced(case: Case, module: fx.GraphModule, mode: Any, examples: Sequence[Tensor]) -> Function:
     """With nothing to differentiate or to make functional, AOTAutograd's two extra traces change nothing."""
-    pretending = case.device == FAKE_CUDA
-    table = fake_cuda.decompositions() if pretending else select_decomp_table()
     with mode, enable_python_dispatcher(), _use_lazy_graph_module(True), fx.traceback.preserve_node_meta():
-        traced = make_fx(lambda *args: fx.Interpreter(module).run(*args), table)(*examples)
+        traced = make_fx(lambda *args: fx.Interpreter(module).run(*args), select_decomp_table())(*examples)
     if any(getattr(getattr(node.target, "_schema", None), "is_mutable", False) for node in traced.graph.nodes):
         with config.patch(use_pre_grad_passes=False):  # an operator is itself written with updates in place
             return _all_passes(case, module, examples)
@@ -217,13 +215,7 @@ def _fixes_strides_early() -> bool:
 
 
 def _all_passes(case: Case, module: fx.GraphModule, examples: Sequence[Any]) -> Function:
-    pretending = case.device == FAKE_CUDA
-    compiled: Function = compile_fx.compile_fx(
-        module,
-        examples,
-        inner_compile=functools.partial(_post_grad_only, case),
-        decompositions=fake_cuda.decompositions() if pretending else None,
-    )
+    compiled: Function = compile_fx.compile_fx(module, examples, inner_compile=functools.partial(_post_grad_only, case))
     return compiled
 
 
@@ -283,16 +275,6 @@ def _laid_out(result: Any, order: list[int] | None) -> Any:
     if order is None or result.dim() != len(order) or result.permute(order).is_contiguous():
         return result
     return result.permute(order).contiguous().permute([order.index(dim) for dim in range(len(order))])
-
-
-def _joint_passes_on_fake_cuda() -> contextlib.AbstractContextManager[Any]:
-    original = compile_fx._recursive_joint_graph_passes
-
-    def relabelled(module: fx.GraphModule, *args: Any, **kwargs: Any) -> Any:
-        with fake_cuda.labelled_cuda(module.graph):
-            return original(module, *args, **kwargs)
-
-    return mock.patch.object(compile_fx, "_recursive_joint_graph_passes", relabelled)
 
 
 @contextlib.contextmanager
