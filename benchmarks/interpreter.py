@@ -34,7 +34,7 @@ from fuzzer.sources.mixer import Mixer
 from oracles import Status
 
 Row = dict[str, Any]
-KERNEL = re.compile(r"^@triton\.jit\ndef triton_\w+(\(.*?)^''', device_str", re.MULTILINE | re.DOTALL)
+KERNEL = re.compile(r"^@triton\.jit\ndef triton_\w+(\(.*?)^''', ", re.MULTILINE | re.DOTALL)
 
 
 def judged(runner: Runner, case: Case) -> Row:

@@ -90,11 +90,11 @@ class Probe(Request[Outcome]):
     tracing: Tracing | None = None
     signs: bool = False
     keeps_code: bool = False
+    compares: bool = True
 
     @property
     def is_interpreted(self) -> bool:
         return self.route is Route.COMPILE and self.case.device == FAKE_CUDA and self.backend == "inductor"
-    compares: bool = True
 
     @property
     def seconds(self) -> float:

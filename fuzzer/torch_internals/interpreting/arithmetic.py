@@ -46,7 +46,11 @@ fmax fmin fmod hypot isfinite isinf isnan lgamma log log10 log1p log2 nextafter 
 trunc"""
 _LIBDEVICE |= {name: getattr(torch, name, None) or getattr(torch.special, name) for name in _ALIKE.split()}
 
-numpy_type = functools.cache(interpreter._get_np_dtype)
+_numpy_type = functools.cache(interpreter._get_np_dtype)
+
+
+def numpy_type(dtype: Any) -> Any:
+    return np.dtype(np.uint64) if dtype.scalar.is_ptr() else _numpy_type(dtype.scalar)
 
 
 def numbers(handle: Any) -> Array:

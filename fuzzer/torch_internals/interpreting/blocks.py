@@ -41,7 +41,7 @@ def _sizes(tuner: Any, arguments: dict[str, Any], config: dict[str, int]) -> dic
     for name in config:
         if match := _BLOCK.fullmatch(name):
             pattern = rf"{match[1].lower()}numel{match[2] or '(_[0-9]+)?'}"
-            if found := [size for key, size in lengths.items() if size and re.fullmatch(pattern, key)]:
+            if found := [size for key, size in lengths.items() if re.fullmatch(pattern, key) and size]:
                 sizes[name] = max(found)
     return sizes
 

@@ -86,6 +86,7 @@ def _answers() -> list[tuple[Any, str, Any]]:
     about_cuda = {
         "get_device_properties": H100, "get_device_capability": (9, 0), "get_compute_capability": 90,
         "get_device_name": H100.name, "current_device": 0, "is_bf16_supported": True, "is_tf32_supported": True,
+        "get_rng_state": torch.get_rng_state(), "set_rng_state": None,
     }  # fmt: skip
     about_triton = {
         "has_triton": True, "has_triton_for_device": True, "triton_hash_with_backend": "interpreter",

@@ -9,6 +9,7 @@ import itertools
 import linecache
 import sys
 import threading
+import traceback
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -56,7 +57,19 @@ class Kernel:
         self._meta, self._signature = self._tuner.inductor_meta, self._tuner.triton_meta["signature"]
 
     def run(self, *args: Any, stream: Any = None) -> None:
-        run, caller = conditions.current(), sys._getframe(1)
+        """An error of any other kind is the kernel's only if Triton's compiler refuses it too."""
+        try:
+            return self._run(args, sys._getframe(1))
+        except (Gap, OutOfBounds, DeviceAssertion, MemoryError):
+            raise
+        except Exception as error:
+            stumble = Gap(f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}")
+            stumble.add_note(traceback.format_exc())
+        self._compile()
+        raise stumble
+
+    def _run(self, args: tuple[Any, ...], caller: FrameType) -> None:
+        run = conditions.current()
         wanted, arguments = run.conditions.of_kernel(self._name), self._bound(args)
         usual, sizes = (blocks.chosen(self._tuner, arguments, config) for config in (0, wanted.config))
         place = functools.partial(self._place, caller, args)
@@ -116,25 +129,20 @@ class Kernel:
     ) -> _Launch:
         function = language.rewritten(self._tuner.fn)
         memory = Memory(buffers, function.__code__, wanted.fill, place)
-        given = {**self._tuner.triton_meta["constants"], **sizes}
-        constants = {name: value for name, value in given.items() if name in self._tuner.fn.arg_names}
         typed = {
             name: self._typed(name, memory.pointer(i) if i in buffers else value, buffers.get(i))
             for i, (name, value) in enumerate(arguments.items())
             if name in self._signature
         }
         grid = triton_heuristics.GridExpr.from_meta(self._meta, sizes).eval_slow(arguments)
-        try:
-            with language.interpreting(memory):
-                self._run_blocks(functools.partial(function, **typed | constants), grid, memory, wanted.backwards)
-        except (Gap, OutOfBounds, DeviceAssertion, MemoryError):
-            raise
-        except Exception as error:
-            stumble = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"
-        else:
-            return _Launch(memory.written, tuple(memory.loads_of_fill), tuple(memory.conflicts()), {})
-        self._compile(constants)
-        raise Gap(stumble)
+        with language.interpreting(memory):
+            body = functools.partial(function, **typed | self._constants(sizes))
+            self._run_blocks(body, grid, memory, wanted.backwards)
+        return _Launch(memory.written, tuple(memory.loads_of_fill), tuple(memory.conflicts()), {})
+
+    def _constants(self, sizes: dict[str, int]) -> dict[str, Any]:
+        given = {**self._tuner.triton_meta["constants"], **sizes}
+        return {name: value for name, value in given.items() if name in self._tuner.fn.arg_names}
 
     def _typed(self, name: str, value: Any, buffer: Buffer | None) -> Any:
         """By the signature, as a GPU's launcher does. The interpreter would go by the value."""
@@ -163,9 +171,10 @@ class Kernel:
             enter(block)
             body()
 
-    def _compile(self, constants: dict[str, Any]) -> None:
+    def _compile(self) -> None:
         """Raises what Triton's compiler would raise for a GPU, which needs none."""
         signature = {name: self._signature.get(name, "constexpr") for name in self._tuner.fn.arg_names}
+        constants = self._constants(self._tuner.configs[0].kwargs)
         triton.compile(ASTSource(self._tuner.fn, signature, constants), GPUTarget("cuda", 90, 32))
 
     def _place(self, caller: FrameType, args: tuple[Any, ...], site: Site) -> KernelLine:

@@ -70,13 +70,9 @@ def _changes() -> list[tuple[Any, str, Any]]:
     changes |= {(owner, f.__name__): f for owner in (tl, tl.core) for f in (folds.reduce, folds.associative_scan)}
     changes[JITFunction, "__call__"] = lambda function, *args, **kwargs: rewritten(function)(*args, **kwargs)
     changes[tl.tensor, "__index__"] = lambda tensor: int(tensor.handle.data.item())
-    changes[interpreter, "_get_np_dtype"] = _numpy_type
+    changes[interpreter, "_get_np_dtype"] = arithmetic.numpy_type
     changes[interpreter.TensorHandle, "__post_init__"] = lambda handle: None
     return [(owner, name, value) for (owner, name), value in changes.items()]
-
-
-def _numpy_type(dtype: Any) -> Any:
-    return np.dtype(np.uint64) if dtype.scalar.is_ptr() else arithmetic.numpy_type(dtype.scalar)
 
 
 class _Syntax:
