@@ -105,6 +105,9 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
     name = (
         {"convert_element_type": "_to_copy"}.get(name, name) if step.op.namespace in ("aten", "prims") else f"{name}*"
     )
+    if name == "linspace" and coarsest:  # an element near zero is a sum that cancels, with or without a fused product
+        ends = [abs(end) for end in step.args[:2] if isinstance(end, int | float)]
+        return Rounding(coarsest, True, min(coarsest, unit(torch.float32)) * max(ends, default=0.0))
     if name in _EXACT and not step.kwargs.get("decimals"):
         narrows = any(unit(place.dtype) < coarsest and place.dtype is not torch.bool for place in operands)
         return Rounding(results=narrows)

@@ -8,6 +8,7 @@ from triton.runtime.interpreter import TensorHandle
 
 from fuzzer.torch_internals.interpreting.arithmetic import handle_of, numbers
 from fuzzer.torch_internals.interpreting.memory import Array
+from fuzzer.torch_internals.interpreting.shapes import block_type
 
 
 def reduce(input: Any, axis: Any, combine_fn: Any, keep_dims: Any = False, **_: Any) -> Any:
@@ -50,4 +51,4 @@ def _combined(function: Any, like: Any, left: list[Array], right: list[Array]) -
 
 
 def _block(data: Array, like: Any) -> Any:
-    return tl.tensor(TensorHandle(np.ascontiguousarray(data), like.dtype), tl.block_type(like.dtype, list(data.shape)))
+    return tl.tensor(TensorHandle(np.ascontiguousarray(data), like.dtype), block_type(like.dtype, data.shape))

@@ -18,7 +18,7 @@ from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from fuzzer.torch_internals.interpreting import arithmetic, folds
+from fuzzer.torch_internals.interpreting import arithmetic, folds, shapes
 from fuzzer.torch_internals.interpreting.conditions import Gap
 from fuzzer.torch_internals.interpreting.memory import Memory
 
@@ -70,6 +70,10 @@ def _changes() -> list[tuple[Any, str, Any]]:
     changes |= {(owner, f.__name__): f for owner in (tl, tl.core) for f in (folds.reduce, folds.associative_scan)}
     changes[JITFunction, "__call__"] = lambda function, *args, **kwargs: rewritten(function)(*args, **kwargs)
     changes[tl.tensor, "__index__"] = lambda tensor: int(tensor.handle.data.item())
+    changes[tl.tensor, "__init__"] = shapes.initialize
+    changes[tl.block_type, "with_element_ty"] = shapes.with_element_ty
+    changes[tl.block_type, "to_ir"] = lambda block, builder: block
+    changes[type(semantic), "broadcast_impl_value"] = staticmethod(shapes.broadcast)
     changes[interpreter, "_get_np_dtype"] = arithmetic.numpy_type
     changes[interpreter.TensorHandle, "__post_init__"] = lambda handle: None
     return [(owner, name, value) for (owner, name), value in changes.items()]
