@@ -26,6 +26,8 @@ class Kind(StrEnum):
 
 
 NUMERIC = (Kind.VALUES, Kind.GRADIENT, Kind.MUTATION)
+# Wrong numbers, named by what they were seen to depend on.
+DEPENDENT = (Kind.UNWRITTEN, Kind.RACE, Kind.BLOCK_SIZE)
 
 
 class Status(StrEnum):

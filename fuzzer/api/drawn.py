@@ -13,7 +13,6 @@ from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
 from fuzzer.model.passes import CustomPass
 from fuzzer.model.routes import Level, Route, screening_route
-from fuzzer.model.vocabulary import require_kernels
 from fuzzer.report.repro import repro_script
 from fuzzer.runner.pool import LocalPool, machine_has_gpu
 from fuzzer.runner.runner import Runner
@@ -44,8 +43,6 @@ def check_case(
     compiles = arguments.level_of(level) is Level.COMPILE
     if not isinstance(case, Case):
         raise InputError(f"expected a case drawn from fuzzer.cases(), not {type(case).__name__}")
-    if compiles:
-        require_kernels(case.device)
     custom = () if custom_pass is None else (arguments.located(custom_pass, stage),)
     runner = shared_runner(custom)
     runner.catalog.require_device(case.device)

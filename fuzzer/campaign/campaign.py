@@ -5,7 +5,8 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -32,6 +33,12 @@ from oracles import Status
 RELATIVES_SHARE, NAMED_RELATIVES_SHARE = 0.15, 0.65
 COUNTING_SECONDS = 4.0
 IDLE_SECONDS = 0.02
+
+
+class _Pick(NamedTuple):
+    position: int
+    parent: guidance.Genome | None
+    has_lead: bool
 
 
 class Campaign:
@@ -90,6 +97,7 @@ class Campaign:
                 self._summary,
                 cases=cases,
                 passes=dict(self._summary.passes),
+                gaps=dict(self._summary.gaps),
                 sources=dict(self._summary.sources),
                 findings=self._referee.findings(),
             )
@@ -180,10 +188,11 @@ class Campaign:
     def _task(self, work: Work) -> Callable[[], None] | None:
         match work:
             case Work.SEARCH:
-                self._position += 1
-                parent = self._guidance.parent(self._search.seed, self._position - 1)
-                has_lead = self._guidance.has_lead(self._position - 1)
-                return functools.partial(self._screen, self._position - 1, parent, has_lead)
+                builds = self._search.level is Level.COMPILE and "cpu" in self._search.selection.devices
+                picks = [self._pick()]
+                while builds and len(picks) < self._batch_size() and Work.SEARCH in self._ready():
+                    picks.append(self._pick())
+                return functools.partial(self._screen, picks)
             case Work.TRIAGE:
                 if pending := self._intake.take():
                     return functools.partial(
@@ -193,7 +202,7 @@ class Campaign:
             case Work.CORPUS:
                 return functools.partial(self._replay, self._referee.entries.popleft())
             case Work.COMPILE:
-                return functools.partial(self._compile, *self._referee.sample.take())
+                return functools.partial(self._compile, self._referee.sample.take(self._batch_size()))
         task = self._referee.task(work, self._search.number(self._position), self._schedule.shrink_seconds)
         return functools.partial(self._adopt, task) if task else None
 
@@ -201,34 +210,48 @@ class Campaign:
         for finding in task():
             self._intake.adopt(finding)
 
-    def _screen(self, position: int, parent: guidance.Genome | None, has_lead: bool) -> None:
-        search, number = self._search, self._search.number(position)
-        began, made = time.monotonic(), self._referee.case(number, parent, has_lead)
-        case, catalog = made.case, self._runner.catalog
-        route, sought = screening_route(case, catalog), self.under_test | made.aims
+    def _pick(self) -> _Pick:
+        position, self._position = self._position, self._position + 1
+        return _Pick(position, self._guidance.parent(self._search.seed, position), self._guidance.has_lead(position))
+
+    def _batch_size(self) -> int:
+        """Few cases are shared among the workers."""
+        return min(self._schedule.batch_size, math.ceil((self._plan.cases or 1 << 30) / len(self._threads)))
+
+    def _screen(self, picks: Sequence[_Pick]) -> None:
+        """Only at the compile level are there several."""
+        search, catalog, began = self._search, self._runner.catalog, time.monotonic()
+        drawn = [self._referee.case(search.number(pick.position), pick.parent, pick.has_lead) for pick in picks]
+        cases, route = [made.case for made in drawn], screening_route(drawn[0].case, catalog)
         if search.level is Level.COMPILE:
-            case, route = for_compiling(case, catalog.settings), Route.COMPILE
-        outcome = self._referee.probe(case, route)
-        visit = visit_of(case, outcome, route, catalog, sought)
-        visit = replace(visit, source=made.source, seconds=round(time.monotonic() - began, 3))
-        self._record(number, case, outcome, route, visit)
-        with self._lock:
-            worthy = self._referee.is_worthy(case, outcome, route) and made.source != LARGE
-            self._guidance.learn(position, made.genome if worthy else None, guidance.features_of(outcome, sought))
-            if search.level is None:
-                self._referee.offer(Waiting(number, case, made.aims, visit), outcome)
-        self._hand_over(number, case, outcome, route)
+            cases, route = [for_compiling(case, catalog.settings) for case in cases], Route.COMPILE
+        outcomes = list(self._referee.probe_all(cases, route))
+        seconds = round((time.monotonic() - began) / len(picks), 3)
+        for pick, made, case, outcome in zip(picks, drawn, cases, outcomes, strict=True):
+            number, sought = search.number(pick.position), self.under_test | made.aims
+            visit = replace(visit_of(case, outcome, route, catalog, sought), source=made.source, seconds=seconds)
+            self._record(number, case, outcome, route, visit)
+            with self._lock:
+                genome = made.genome if self._referee.is_worthy(case, outcome, route) and made.source != LARGE else None
+                self._guidance.learn(pick.position, genome, guidance.features_of(outcome, sought))
+                if search.level is None:
+                    self._referee.offer(Waiting(number, case, made.aims, visit), outcome)
+        for pick, case, outcome in zip(picks, cases, outcomes, strict=True):
+            self._hand_over(search.number(pick.position), case, outcome, route)
 
     def _replay(self, entry: entries.Entry) -> None:
         if failing := self._referee.replay(entry, self._intake):
             self._hand_over(None, failing.case, failing.outcome, failing.route)
 
-    def _compile(self, number: int, case: Case, aims: frozenset[str], earlier: Visit) -> None:
-        case = for_compiling(case, self._runner.catalog.settings)
-        outcome = self._referee.probe(case, Route.COMPILE)
-        visit = visit_of(case, outcome, Route.COMPILE, self._runner.catalog, self.under_test | aims, earlier)
-        self._record(number, case, outcome, Route.COMPILE, visit)
-        self._hand_over(failure_key(number, visit), case, outcome, Route.COMPILE)
+    def _compile(self, taken: Sequence[Waiting]) -> None:
+        catalog, failed = self._runner.catalog, []
+        cases = [for_compiling(waiting.case, catalog.settings) for waiting in taken]
+        for waiting, case, outcome in zip(taken, cases, self._referee.probe_all(cases, Route.COMPILE), strict=True):
+            visit = visit_of(case, outcome, Route.COMPILE, catalog, self.under_test | waiting.aims, waiting.visit)
+            self._record(waiting.number, case, outcome, Route.COMPILE, visit)
+            failed += [(failure_key(waiting.number, visit), case, outcome)] * bool(outcome.failure)
+        for key, case, outcome in failed:
+            self._hand_over(key, case, outcome, Route.COMPILE)
 
     def _record(self, number: int, case: Case, outcome: Outcome, route: Route, visit: Visit) -> None:
         self._store.add_visit(number, visit, (outcome.variant or case, route) if outcome.failure else None)

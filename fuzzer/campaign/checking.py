@@ -20,7 +20,7 @@ from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import Script
 from fuzzer.model.summary import FileResult, FileVerdict, Summary, visit_of
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import is_real
 from fuzzer.triage.reduction import Effort
 from fuzzer.triage.workarounds import workaround
 from oracles import Status
@@ -108,7 +108,7 @@ class Checker:
             self._runner.catalog.require_device(self._device)
         self._watcher.doing(f"running {_as_text(file.name)}")
         script = Script(Path(file.name).resolve(), file.arguments, data)
-        if self._compiles and runs_kernels(self._device or "cpu"):
+        if self._compiles and is_real(self._device or "cpu"):
             return given.followed(self._runner, script, self._device, self._extra, self._stopped)
         return given.captured(self._runner, script, self._device, self._extra)
 
@@ -207,9 +207,13 @@ class Checker:
         runner = self._investigator.runner
         if self._compiles:
             runner.catalog.require_device(case.device)
-            runner.require_compiler(case.device)
+            if runner.catalog.runs_kernels(case.device):
+                runner.require_compiler(case.device)
         self._watcher.doing(f"compiling and judging {label}, which has {len(case.nodes)} operators")
-        return judge_given(runner, case, self._investigator.policy.shrinks, self._compiles)
+        judged = judge_given(runner, case, self._investigator.policy.shrinks, self._compiles)
+        if self._compiles and not runner.catalog.runs_kernels(case.device):
+            judged.notes.append(f"its kernels: {runner.catalog.no_interpreter}")
+        return judged
 
     def _enter(self, judged: Judged, replay: Replay, result: FileResult) -> None:
         case, failing, catalog = replay.case, judged.result, self._investigator.runner.catalog

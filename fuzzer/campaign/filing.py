@@ -13,6 +13,8 @@ from fuzzer.model.evidence import Evidence
 from fuzzer.model.findings import Effect, Finding, Identity, Novelty
 from fuzzer.model.outcomes import DIED, Failure
 from fuzzer.model.requests import RunRepro
+from fuzzer.model.routes import Route
+from fuzzer.model.vocabulary import is_real
 from fuzzer.report import folder, regression_test
 from fuzzer.report.issue import title_of
 from fuzzer.report.pass_files import users_own
@@ -81,6 +83,7 @@ class Filer:
             forgot=cause.forgot,
             obstacle=evidence.obstacle,
             change=None if status is Novelty.KNOWN and change is Effect.INTRODUCED else change,
+            interpreted=failing.route is Route.COMPILE and not is_real(case.device),
         )
         return self._written(finding, case, evidence)
 

@@ -11,7 +11,6 @@ from fuzzer.model.operators import name_of, written_by
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import PATIENCE, SLOW_TO_COMPILE_NODES
 from fuzzer.model.routes import Route, least_route, screening_route
-from fuzzer.model.vocabulary import runs_kernels
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.examples import spanned
 from fuzzer.triage.faults import Failing
@@ -36,7 +35,7 @@ class Judged:
 
 
 def judge_given(runner: Runner, case: Case, to_shrink: bool, compiles: bool = True) -> Judged:
-    """With plain torch.compile if it `compiles` and the device is real."""
+    """With plain torch.compile if it `compiles` and the device runs kernels."""
     if not _is_large(case):
         whole = _whole(runner, case, compiles)
         fired = Counter(rewrite.name for rewrite, _ in whole.outcome.regions)
@@ -90,7 +89,7 @@ def _is_large(case: Case) -> bool:
 def _whole(runner: Runner, case: Case, compiles: bool) -> Failing:
     """Custom passes have their graphs checked as well."""
     options = {"regions": True, "patience": PATIENCE if len(case.nodes) > LARGE_NODES else 1.0}
-    if not (compiles and runs_kernels(case.device)):
+    if not (compiles and runner.catalog.runs_kernels(case.device)):
         return Failing(case, runner.probe(case, Route.DYNAMO, False, **options), Route.DYNAMO)
     outcome = runner.probe(case, Route.COMPILE, False, **options)
     # A pass can leave a graph on which the compiler hangs later. Each further try of that would take minutes.

@@ -2,14 +2,14 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from fuzzer.campaign import guidance
 from fuzzer.campaign.base import Base
-from fuzzer.campaign.compile_sample import CompileSample, Waiting
+from fuzzer.campaign.compile_sample import EVERY, CompileSample, Waiting
 from fuzzer.campaign.intake import Intake
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.plan import Plan
@@ -95,8 +95,8 @@ class Referee(Protocol):
 
     def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made: ...
 
-    def probe(self, case: Case, route: Route) -> Outcome:
-        """It has a failure only if that is one for the campaign's triage."""
+    def probe_all(self, cases: Sequence[Case], route: Route) -> Iterator[Outcome]:
+        """Each has a failure only if that is one for the campaign's triage."""
 
     def is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
         """Whether the guidance may make relatives of the case."""
@@ -134,15 +134,17 @@ class AgainstEager:
         )
         source = runner.digest(DigestSite(with_passes=True))
         self.entries = deque(e for e in setting.entries_to_replay(compiles=False) if not e.was_tried_on(source))
-        self.sample = CompileSample(plan.is_limited)
-        self.shares = usual_shares(not plan.minimize, any(map(is_gpu, plan.search.selection.devices)))
+        selection, targets = plan.search.selection, runner.catalog.targets
+        aims_at_graphs = setting.names_passes and not any(targets[name].compile_only for name in selection.passes)
+        self.sample = CompileSample(runner.catalog, plan.is_limited, 1 if plan.is_limited else EVERY)
+        self.shares = usual_shares(not plan.minimize, aims_at_graphs and not any(map(is_gpu, selection.devices)))
         self.epoch, self.is_exclusive = guidance.EPOCH, setting.names_passes
 
     def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
         return self._setting.mixer.case(self._search.seed, number, parent, has_lead)
 
-    def probe(self, case: Case, route: Route) -> Outcome:
-        return self._setting.runner.probe(case, route, screening=True, coverage=self._search.coverage)
+    def probe_all(self, cases: Sequence[Case], route: Route) -> Iterator[Outcome]:
+        return self._setting.runner.probe_all(cases, route, screening=True, coverage=self._search.coverage)
 
     def is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
         """Relatives of a failing case would mostly fail the same way, and hide whatever else is there."""

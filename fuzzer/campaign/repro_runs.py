@@ -12,7 +12,7 @@ from fuzzer.campaign.investigation import Investigator
 from fuzzer.model.errors import InputError
 from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.requests import COMPILE_SECONDS
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import is_real
 from fuzzer.runner.environment import script_environment
 
 
@@ -54,7 +54,7 @@ def torch_of(python: str) -> str:
 def verify(investigator: Investigator) -> None:
     """A result that a new process does not reproduce depended on something that it does not hold."""
     for name, finding in investigator.findings.items():
-        if finding.confirmed and runs_kernels(finding.device):
+        if finding.confirmed and is_real(finding.device):
             result = run_repro(investigator.root / finding.dir / "repro.py")
             status = finding.status if result == "fails" else Novelty.FLAKY
             investigator.findings[name] = replace(

@@ -18,7 +18,7 @@ from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.passes import Catalog
 from fuzzer.model.routes import Level
 from fuzzer.model.summary import PassCounts, Summary, Visit
-from fuzzer.model.vocabulary import FAKE_CUDA, require_kernels
+from fuzzer.model.vocabulary import FAKE_CUDA
 from fuzzer.sources.generator import Generator
 from oracles import Status
 
@@ -37,7 +37,7 @@ class CampaignWatcher(Protocol):
 def default_devices(catalog: Catalog, level: Level | None) -> tuple[str, ...]:
     if catalog.gpus:
         return ("cpu", "cuda")  # each worker's `cuda` is the next GPU in turn
-    return ("cpu",) if level is Level.COMPILE else ("cpu", FAKE_CUDA)
+    return ("cpu",) if level is Level.COMPILE and catalog.no_interpreter else ("cpu", FAKE_CUDA)
 
 
 def run_campaign(
@@ -45,10 +45,11 @@ def run_campaign(
 ) -> Summary:
     """Ctrl-C ends the campaign as its time limit would."""
     runner, search = harness.runner, plan.search
-    for device in search.selection.devices if search.level is Level.COMPILE else ():
-        require_kernels(device)
+    interprets = FAKE_CUDA in search.selection.devices and search.level is None
+    runner = runner.with_interpreter_tried() if interprets else runner
     for device in search.selection.devices if search.level is not Level.PASSES else ():
-        runner.require_compiler(device)
+        if search.level or runner.catalog.runs_kernels(device):
+            runner.require_compiler(device)
     Generator(runner.catalog, search.selection)  # refuses a bad selection before anything is written
     harness.devices = search.selection.devices
     seeds = read_examples(runner, search.selection)
@@ -67,6 +68,8 @@ def run_campaign(
         finally:
             summary = harness.summary = campaign.summary(complete=True)
             summary.warnings += seeds.warnings
+            if interprets and runner.catalog.no_interpreter:
+                summary.warnings.append(f"Triton kernels were not tested: {runner.catalog.no_interpreter}")
             summary.seed, summary.started = search.seed, earlier.started
             summary.seconds, summary.cpu_seconds = earlier.seconds, earlier.cpu_seconds
         note_doubts(summary, plan, (visit for _, visit in store.visits()))

@@ -18,12 +18,13 @@ class Work(StrEnum):
 
 
 # The most of the workers' time that each may have. The search has the rest.
-SHARES = {Work.TRIAGE: 0.55, Work.CORPUS: 0.05, Work.COMPILE: 0.1, Work.SCALE: 0.04}
-SHARES_ON_GPU = {Work.TRIAGE: 0.4, Work.COMPILE: 0.35}  # all else could have been done without one
+SHARES = {Work.TRIAGE: 0.35, Work.CORPUS: 0.05, Work.COMPILE: 0.47, Work.SCALE: 0.04}
+SHARES_FOR_GRAPHS = {Work.TRIAGE: 0.55, Work.COMPILE: 0.1}
 LEAN_TRIAGE_SHARE = 0.3
 # What one more task is taken to cost, which keeps dear ones from a run's first seconds.
 TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
 TYPICAL_SECONDS |= {Work.OLD_FAULTS: 3.0, Work.GROWTH: 5.0}
+MAX_BATCH, SECONDS_LEFT_PER_CASE = 16, 2.5
 SCALE_NEEDS_SECONDS = 120.0
 SHRINK_SECONDS = 60.0
 # Near the end there is no time to shrink and confirm another finding.
@@ -32,8 +33,9 @@ CLOSING_SECONDS, CLOSING_SHARE = 12.0, 0.08
 OVERTIME_SECONDS = 30.0
 
 
-def usual_shares(lean: bool, on_gpu: bool = False) -> dict[Work, float]:
-    return SHARES | (SHARES_ON_GPU if on_gpu else {}) | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
+def usual_shares(lean: bool, for_graphs: bool = False) -> dict[Work, float]:
+    """A run is `for_graphs` if it is aimed at graph passes, and has no GPU that it would leave idle."""
+    return SHARES | (SHARES_FOR_GRAPHS if for_graphs else {}) | ({Work.TRIAGE: LEAN_TRIAGE_SHARE} if lean else {})
 
 
 class Schedule:
@@ -46,7 +48,7 @@ class Schedule:
         shares: Mapping[Work, float],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._deadline, self._clock = started + seconds, clock
+        self._seconds, self._deadline, self._clock = seconds, started + seconds, clock
         self._closing = min(CLOSING_SECONDS, CLOSING_SHARE * seconds)
         self.shares = shares
         self._spent: defaultdict[Work, float] = defaultdict(float)
@@ -65,6 +67,11 @@ class Schedule:
     def shrink_seconds(self) -> float:
         left = self.left
         return min(SHRINK_SECONDS, max(left - self._closing, self._closing)) if left < math.inf else 10 * SHRINK_SECONDS
+
+    @property
+    def batch_size(self) -> int:
+        """How many cases are compiled together. The end of a run loses those that are under way."""
+        return int(min(max(min(self.left, self._seconds / 4) / SECONDS_LEFT_PER_CASE, 1), MAX_BATCH))
 
     def is_over(self, red: bool) -> bool:
         """`red` is whether the run has a finding that fails it."""

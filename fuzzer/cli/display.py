@@ -104,6 +104,9 @@ class CheckView:
 
 def standing(finding: Finding) -> str:
     confirmation = {True: "confirmed", False: "not shown by torch.compile", None: "not tried with torch.compile"}
+    if finding.interpreted:
+        on_gpu = {True: " and confirmed on a GPU", False: " and not on a GPU", None: ""}
+        confirmation = {key: f"seen under the interpreter{words}" for key, words in on_gpu.items()}
     word = "not fixed" if finding.survives else finding.change or finding.status
     return f"{word}, {confirmation[finding.confirmed]}"
 
@@ -167,6 +170,8 @@ def print_cause(findings: Sequence[Finding], root: Path) -> None:
     console.print(f"  cause {findings[0].cause}{f'; also shows as {others}' * bool(others)}")
     issues = [root / finding.dir / "issue.md" for finding in findings]
     console.print(f"  {next((issue for issue in issues if issue.exists()), issues[0])}")
+    if findings[0].interpreted:
+        console.print(f"  repro.py needs a GPU. Without one: fusefuzz check {shlex.quote(str(root / findings[0].dir))}")
     for finding in (finding for finding in findings if finding.private):
         kept = private_folder(root, finding)
         console.print(f"  your {' and '.join(finding.private)} are in {kept}, which `fusefuzz report` leaves out")
@@ -179,6 +184,9 @@ def print_tally(summary: Summary, root: Path) -> None:
         f"torch {summary.torch}: {cases.run} cases, {rewritten}{cases.invalid} invalid, "
         f"{cases.inconclusive} inconclusive."
     )
+    if summary.gaps:
+        gaps = "; ".join(f"{name} ({count})" for name, count in Counter(summary.gaps).most_common())
+        console.print(one_line(f"Gaps of the interpreter, which left cases without a verdict: {gaps}."))
     new = {finding.cause for finding in findings if finding.fails_run}
     known = {finding.cause for finding in findings if finding.status is Novelty.KNOWN} - new
     others = [finding for finding in findings if finding.status is not Novelty.KNOWN and not finding.fails_run]

@@ -20,7 +20,6 @@ from fuzzer.model.routes import Level, Route, least_route, screening_route
 from fuzzer.model.vocabulary import (
     OPTION_GROUPS,
     device_kind,
-    runs_kernels,
 )
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.attribution import attribute
@@ -114,9 +113,10 @@ def _grows(runner: Runner, entry: Entry, case: Case) -> Trial:
 
 def _try_routes(runner: Runner, entry: Entry, case: Case, level: Level | None) -> Trial:
     routes = _routes(runner.catalog, entry, case)
-    compiles = runs_kernels(case.device) and level is not Level.PASSES
+    compiles = runner.catalog.runs_kernels(case.device) and level is not Level.PASSES
     if not compiles and routes[0] is Route.COMPILE:
-        return Trial(Result.CANNOT_TELL, case.device, "it shows only at the compile level, on a real device")
+        lack = f": {runner.catalog.no_interpreter}" * (level is not Level.PASSES)
+        return Trial(Result.CANNOT_TELL, case.device, f"it shows only at the compile level{lack}")
     routes = [route for route in routes if route is not Route.COMPILE or compiles]
     if level is not Level.COMPILE or not compiles or routes[0] is Route.COMPILE:
         return _first_failure(runner, entry, case, routes)

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import threading
 from collections import deque
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -79,7 +80,7 @@ class Reviewer:
         self._unaimed = Mixer(runner, unaimed, setting.corpus) if brief.has_shared_code and selection.passes else None
         for mixer in filter(None, (self._mixer, self._unaimed)):
             mixer.thrifty = True
-        self.sample = CompileSample(plan.is_limited, every=1)
+        self.sample = CompileSample(runner.catalog, plan.is_limited, every=1)
         self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
@@ -101,6 +102,9 @@ class Reviewer:
 
     def is_worthy(self, case: Case, outcome: Outcome, route: Route) -> bool:
         return RIGHT_NUMBERS in outcome.branches and (route is not Route.DYNAMO or bool(case.config.get("freezing")))
+
+    def probe_all(self, cases: Sequence[Case], route: Route) -> Iterator[Outcome]:
+        return (self.probe(case, route) for case in cases)
 
     def probe(self, case: Case, route: Route, is_small: bool = False) -> Outcome:
         """The head's outcome. It has its failure only if the base was seen not to have that."""

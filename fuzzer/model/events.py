@@ -41,6 +41,11 @@ class Aspect(StrEnum):
     ALIAS = "alias"
     STRIDE = "stride"
     ACCEPTS = "accepts"  # only the old graph raises
+    # These are of a kernel.
+    OUT_OF_BOUNDS = Kind.OUT_OF_BOUNDS.value
+    UNWRITTEN = Kind.UNWRITTEN.value
+    RACE = Kind.RACE.value
+    BLOCK_SIZE = Kind.BLOCK_SIZE.value
 
     @classmethod
     def of(cls, kind: Kind) -> "Aspect":

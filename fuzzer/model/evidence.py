@@ -6,6 +6,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.events import Event
 from fuzzer.model.outcomes import Failure
 
+AGREES = "agrees with eager"
 WITHOUT_PASS = "inductor without the pass"
 
 

@@ -21,7 +21,8 @@ from oracles import Kind
 
 _SEVERITY = (
     Kind.VALUES, Kind.GRADIENT, Kind.MUTATION, Kind.UNWRITTEN, Kind.RACE, Kind.BLOCK_SIZE, Kind.OUT_OF_BOUNDS,
-    Kind.SHAPE, Kind.DTYPE, Kind.ALIAS, Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT, Kind.GROWTH, Kind.STRIDE, Kind.ACCEPTS_INVALID,
+    Kind.SHAPE, Kind.DTYPE, Kind.ALIAS, Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT, Kind.GROWTH,
+    Kind.STRIDE, Kind.ACCEPTS_INVALID,
 )  # fmt: skip
 
 
@@ -114,6 +115,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     survives: bool = False
     changed_lines: tuple[Source, ...] = ()
     private: tuple[Private, ...] = ()
+    interpreted: bool = False
 
     def __post_init__(self) -> None:
         """A finding that was stored without a cause is its own."""

@@ -38,6 +38,22 @@ class KernelLine(NamedTuple):
 
 
 @dataclass(frozen=True)
+class InKernel:
+    """Where the interpreter saw a failure, and how that kernel was run. A GPU may run it in the same way.
+
+    `shown_as` is how the results differ. An overrun needs none to: its offset from an `argument` leaves `bounds`.
+    """
+
+    place: KernelLine
+    blocks: dict[str, int] = field(default_factory=dict, hash=False)
+    backwards: bool = False
+    fill: int | None = None
+    shown_as: Kind | None = None
+    argument: str = ""
+    bounds: tuple[int, int] = (0, 0)
+
+
+@dataclass(frozen=True)
 class Failure:
     """`signature` tells failures of one kind apart without depending on sizes: for a crash, where it was raised."""
 
@@ -56,9 +72,7 @@ class Failure:
     traceback: str = ""  # of what was raised
     event: Event | None = None  # the first rewrite that raised, or whose two sides disagree
     raised_in: Event | None = None  # the line of torch's that raised, where no pass was running
-    kernel: KernelLine | None = None  # where the interpreter saw it
-    blocks: dict[str, int] = field(default_factory=dict, hash=False)  # that kernel's, if the failure needs them
-    shown_as: Kind | None = None  # how the results differ, for a kind that says what they depend on
+    in_kernel: InKernel | None = None
 
     @property
     def suspect(self) -> Rewrite | None:

@@ -175,12 +175,12 @@ class Target:
 
     def shares_of(self, devices: Iterable[str]) -> dict[str, float]:
         """How its cases are divided. Unless it asks for a GPU, a pretended one adds little and confirms nothing."""
-        weights = {d: (2.0 if self.prefers_gpu else 0.08) if d == FAKE_CUDA else 1.0 for d in devices}
+        pretended = 2.0 if self.prefers_gpu or self.name in KERNEL_PASSES else 0.08
+        weights = {device: pretended if device == FAKE_CUDA else 1.0 for device in devices}
         return {device: weight / sum(weights.values()) for device, weight in weights.items()}
 
     def runs_on(self, device: str) -> bool:
-        needs_kernels = self.compile_only or self.picks_kernels or "freezing" in self.switch
-        if self.unavailable or (device == FAKE_CUDA and needs_kernels):
+        if self.unavailable or (device == FAKE_CUDA and (self.picks_kernels or "freezing" in self.switch)):
             return False
         return not (self.gpu_only if device == "cpu" else self.cpu_only)
 
@@ -209,6 +209,7 @@ class Catalog:
     cpu: str
     home: str = ""  # the folder that holds the package
     flags: dict[str, bool] = field(default_factory=dict)  # the settings that are on or off, with their defaults
+    no_interpreter: str = ""  # why `fake-cuda` cannot run kernels
 
     def with_extra(self, passes: Iterable[CustomPass]) -> "Catalog":
         extra = {
@@ -226,15 +227,14 @@ class Catalog:
 
     def require_device(self, device: str) -> None:
         if not self.has_device(device):
-            have = (
-                f"{len(self.gpus)} GPU(s)"
-                if self.gpus
-                else f"no GPU; {FAKE_CUDA} runs the GPU passes without one, but no kernels"
-            )
+            have = f"{len(self.gpus)} GPU(s)" if self.gpus else f"no GPU; {FAKE_CUDA} stands in for one"
             raise InputError(f"device {device!r} is absent: torch {self.torch} sees {have}")
 
     def has_device(self, device: str) -> bool:
         return not device.startswith("cuda") or int(device.partition(":")[2] or 0) < len(self.gpus)
+
+    def runs_kernels(self, device: str) -> bool:
+        return device != FAKE_CUDA or not self.no_interpreter
 
     def confirming_device(self, device: str) -> str | None:
         """Where plain torch.compile can try a case for `device`."""

@@ -17,7 +17,7 @@ T_co = TypeVar("T_co", covariant=True)
 # CPU seconds for one probe. They only end runs that are stuck; `fusefuzz scale` finds mere slowness.
 PASSES_SECONDS = 8.0
 COMPILE_SECONDS = 150.0
-SECONDS_PER_NODE = 0.1
+SECONDS_PER_NODE, SECONDS_IN_BATCH = 0.1, 3.0
 # Compiling a program with more nodes can take minutes.
 SLOW_TO_COMPILE_NODES = 150
 # A user's large graph takes longer for each node than the limits of generated cases allow for.
@@ -93,6 +93,12 @@ class Probe(Request[Outcome]):
     compares: bool = True
 
     @property
+    def suits_batch(self) -> bool:
+        """A later call may compile anew, and Dynamo would then serve the first call with that code too."""
+        is_plain = not (self.coverage or self.tracing or self.signs or self.case.later_calls)
+        return self.route is Route.COMPILE and self.case.device == "cpu" and is_plain
+
+    @property
     def is_interpreted(self) -> bool:
         return self.route is Route.COMPILE and self.case.device == FAKE_CUDA and self.backend == "inductor"
 
@@ -103,6 +109,17 @@ class Probe(Request[Outcome]):
         captured = sum(len(spec.data.captured) for spec in self.case.inputs)
         once = PASSES_SECONDS * bool(self.case.config.get("freezing"))  # its patterns are built at first use
         return self.patience * (base + size * SECONDS_PER_NODE * (1 + 2 * self.case.dynamic)) + captured / 1e6 + once
+
+
+@dataclass(frozen=True)
+class ProbeTogether(Request[list[Outcome | None]]):
+    """The outcomes of those that pass when their C++ is built as one file."""
+
+    probes: tuple[Probe, ...]
+
+    @property
+    def seconds(self) -> float:
+        return max(probe.seconds for probe in self.probes) + SECONDS_IN_BATCH * len(self.probes)
 
 
 @dataclass(frozen=True)

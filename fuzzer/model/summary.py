@@ -106,6 +106,7 @@ class Summary(Struct, kw_only=True):
     files: list[FileResult] = []
     sources: dict[str, SourceCounts] = {}
     diff: Review | None = None
+    gaps: dict[str, int] = {}
 
     def lacks_verdict(self, reason: str) -> None:
         """Note why the absence of findings says little. That gives exit status 4."""
@@ -121,6 +122,8 @@ class Summary(Struct, kw_only=True):
             cases.invalid += visit.status is Status.INVALID
             cases.inconclusive += visit.status is Status.INCONCLUSIVE
             cases.failed += visit.status is Status.FAILED
+        if visit.gap:
+            self.gaps[visit.gap] = self.gaps.get(visit.gap, 0) + 1
         for name in visit.enabled:
             self.passes.setdefault(name, PassCounts()).enabled += 1
         for name in visit.rewrote:
@@ -167,6 +170,7 @@ class Visit(Struct, frozen=True, array_like=True):
     by_default: bool = False
     source: str = ""
     seconds: float = 0.0
+    gap: str = ""
 
 
 def visit_of(
@@ -198,6 +202,7 @@ def visit_of(
         not earlier,
         tuple(sorted(patterns - set(earlier.patterns if earlier else ()))),
         not any(target.switch or target.extra for target in on),
+        gap=outcome.gap,
     )
 
 

@@ -61,14 +61,9 @@ def device_kind(device: str) -> str:
     return "cpu" if device == "cpu" else "cuda"
 
 
-def runs_kernels(device: str) -> bool:
-    """`fake-cuda` only labels CPU tensors, so it cannot be compiled for."""
+def is_real(device: str) -> bool:
+    """`fake-cuda` only labels CPU tensors, and has its kernels interpreted."""
     return device != FAKE_CUDA
-
-
-def require_kernels(device: str) -> None:
-    if not runs_kernels(device):
-        raise InputError(f"the compile level needs a real device; {device} cannot run kernels")
 
 
 def torch_device(device: str) -> str:

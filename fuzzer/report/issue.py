@@ -4,20 +4,21 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from fuzzer.model.evidence import WITHOUT_PASS
+from fuzzer.model.evidence import AGREES, WITHOUT_PASS
 from fuzzer.model.findings import Effect, Finding, Novelty
 from fuzzer.model.outcomes import Failure, Origin
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import is_real
 from fuzzer.report.causes import Group
 from fuzzer.report.markup import code, escaped, fenced, printable, prose, table
 from fuzzer.report.observed import Observed
 from fuzzer.report.redaction import private_note
 from oracles import Kind
+from oracles.verdict import DEPENDENT, NUMERIC
 
 MAX_LINES = 60
 # GitHub refuses an issue of more than 65,536 characters.
 MAX_BLOCK_CHARACTERS = 6000
-_NUMERIC = (Kind.VALUES, Kind.GRADIENT, Kind.MUTATION)
+_NUMERIC = (*NUMERIC, *DEPENDENT)
 _SYMPTOMS = {
     Kind.CRASH: "crashes",
     Kind.VALUES: "gives wrong values",
@@ -31,6 +32,10 @@ _SYMPTOMS = {
     Kind.TIMEOUT: "does not end",
     Kind.RECURSION: "overflows the stack",
     Kind.GROWTH: "takes superlinear time",
+    Kind.OUT_OF_BOUNDS: "reaches outside a tensor",
+    Kind.UNWRITTEN: "gives memory that nothing wrote",
+    Kind.RACE: "has a race between blocks",
+    Kind.BLOCK_SIZE: "depends on the block size",
 }
 _EFFECTS = {
     Effect.INTRODUCED: "**It is a regression**: the script does not fail on the torch that this one was compared with.",
@@ -104,7 +109,13 @@ def _standing(finding: Finding, observed: Observed, eager: bool) -> Iterator[str
     if eager:
         yield "It shows in eager mode alone."
         return
-    if not runs_kernels(finding.device) and evidence.confirmed is None:
+    if finding.interpreted:
+        yield "It was seen under Triton's interpreter, in the kernels that Inductor generates for a GPU."
+    if finding.interpreted and evidence.confirmed is None:
+        is_tried = evidence.ablation.get("inductor") == AGREES
+        yield "**On a GPU, plain `torch.compile` let it pass.**" if is_tried else "**No GPU has confirmed it.**"
+        yield from ["The script makes the GPU run the kernel in the same way."] * bool(evidence.failure.in_kernel)
+    elif not is_real(finding.device) and evidence.confirmed is None:
         yield "It was seen with the passes run on fake CUDA tensors (`fake-cuda`), **not on a GPU**."
     elif finding.growth:
         yield "It was measured in `torch.compile`, which was stopped before code generation."

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 from fuzzer.model.entries import release
 from fuzzer.model.findings import Finding, Novelty
 from fuzzer.model.summary import CaseCounts, PassCounts, Summary
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import is_real
 from fuzzer.report.copying import FINDINGS, copy_shareable, copy_whole
 from fuzzer.report.runs import HARDWARE_SEPARATOR, PATH_SEPARATOR, REPORT, VERSION_SEPARATOR, Run, torch_versions
 
@@ -66,6 +66,7 @@ def merge(runs: Sequence[Run]) -> Merged:
         warnings=list(dict.fromkeys(warnings)),
         no_verdict=list(dict.fromkeys(reason for summary in summaries for reason in summary.no_verdict)),
         work={kind: round(sum(s.work.get(kind, 0) for s in summaries), 1) for run in summaries for kind in run.work},
+        gaps=dict(sum((Counter(summary.gaps) for summary in summaries), Counter())),
         files=[result for summary in summaries for result in summary.files],
         diff=summaries[0].diff if len(summaries) == 1 else None,
     )
@@ -77,7 +78,7 @@ def _weight(sighting: Sighting) -> tuple[object, ...]:
     _, finding = sighting
     doubt = {True: 0, None: 1, False: 2}[finding.confirmed]
     flaky = finding.status is Novelty.FLAKY
-    return not finding.fails_run, flaky, doubt, not runs_kernels(finding.device), not finding.minimal, finding.nodes
+    return not finding.fails_run, flaky, doubt, not is_real(finding.device), not finding.minimal, finding.nodes
 
 
 def _has_folder(sighting: Sighting) -> bool:

@@ -42,7 +42,7 @@ class {name}(TestCase):
         counters.clear()
         spy = mock.patch.object(compile_fx, "_recursive_post_grad_passes", wraps=compile_fx._recursive_post_grad_passes)
         self.post_grad = spy.start()
-        self.addCleanup(spy.stop)
+        self.addCleanup(mock.patch.stopall)
         self.addCleanup(setattr, torch.backends.cuda.matmul, "allow_tf32", torch.backends.cuda.matmul.allow_tf32)
 
     def count(self, operator):  # in the graphs that the passes left
@@ -62,7 +62,7 @@ def regression_test(finding: Finding, title: str, case: Case, evidence: Evidence
 
 def _method(subject: str, expected: Expected, case: Case, failure: Failure, passes: Sequence[PassForm]) -> str:
     case, name = expected.case or case, _identifier(f"test_{subject}_{expected.difference or failure.kind}")
-    if failure.kind not in (*_COMPARED, *[Kind.ACCEPTS_INVALID] * (expected.case is None)):
+    if not failure.in_kernel and failure.kind not in (*_COMPARED, *[Kind.ACCEPTS_INVALID] * (expected.case is None)):
         gross = GROSS_FOR_HALVES if case.autocast or case.tf32 or dtypes_of(case) & set(HALVES) else GROSS
         kind = Kind.GRADIENT if case.training else Kind.VALUES
         failure = dataclasses.replace(failure, kind=kind, tolerance=gross, beyond_defaults=False)

@@ -16,6 +16,7 @@ from fuzzer.report.function_text import function_text
 from fuzzer.report.pass_files import copy_home, copy_path, users_own
 from fuzzer.report.repro_checks import comparison
 from fuzzer.report.repro_guards import guarded
+from fuzzer.report.repro_kernels import as_shown, kernel_lines
 from oracles import Kind
 
 LONG_LINE = 150
@@ -23,12 +24,14 @@ LONG_LINE = 150
 
 def repro_script(case: Case, failure: Failure, title: str, passes: Sequence[PassForm] = (), folded: bool = True) -> str:
     passes = () if failure.origin is Origin.EAGER and not any(map(is_custom, case.nodes)) else passes
-    return guarded(title, core_blocks(case, failure, passes, folded), case, torch_device(case.device), failure, passes)
+    blocks = core_blocks(case, failure, passes, folded)
+    return guarded(title, blocks, case, torch_device(case.device), as_shown(failure), passes)
 
 
 def core_blocks(case: Case, failure: Failure, passes: Sequence[PassForm], folded: bool) -> list[list[str]]:
     """The paragraphs that raise while the fault is there. They take the case's config from `options`."""
-    device = torch_device(case.device)
+    device, kernel = torch_device(case.device), kernel_lines(failure.in_kernel, failure.kind is Kind.RACE)
+    failure = as_shown(failure)
     firsts = (_as_first_call(case, call) for call in range(len(case.later_calls) + 1))
     texts = [function_text(first, device, folded, failure.guarded) for first in firsts]
     inputs, expression = _inputs(case, failure, [text.arguments for text in texts])
@@ -39,7 +42,10 @@ def core_blocks(case: Case, failure: Failure, passes: Sequence[PassForm], folded
     if failure.guarded:
         inputs = ["guards = []", *GUARDING, "", *inputs]
         main.append(f"assert all((guard == {GUARD_BYTE}).all() for guard in guards), 'a write outside an input'")
-    return [private_lines(case, passes), texts[0].lines, pass_lines(passes, failure.graph_check), [*inputs, *main]]
+    if failure.kind is Kind.OUT_OF_BOUNDS:
+        main.append("torch.cuda.synchronize()")
+    installing = pass_lines(passes, failure.graph_check)
+    return [private_lines(case, passes), texts[0].lines, installing, kernel, [*inputs, *main]]
 
 
 def _as_first_call(case: Case, call: int) -> Case:

@@ -26,7 +26,7 @@ def comparison(case: Case, failure: Failure, text: FunctionText, inputs: str) ->
             "else:",
             refusal,
         ], []
-    if kind in (Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT) or failure.graph_check:
+    if kind in (Kind.CRASH, Kind.RECURSION, Kind.TIMEOUT, Kind.OUT_OF_BOUNDS) or failure.graph_check:
         if not case.training:
             return [f"{subject}(*{inputs})"], []
         loss = "actual.sum()" if text.single else "sum(y.sum() for y in actual if y.requires_grad)"

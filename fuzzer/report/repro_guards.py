@@ -78,7 +78,7 @@ def comment(text: str) -> list[str]:
 
 
 def imports_for(body: str) -> list[str]:
-    plain = ("base64", "contextlib", "faulthandler", "importlib", "json", "operator", "os", "runpy", "sys")
+    plain = ("ast", "base64", "contextlib", "faulthandler", "importlib", "json", "operator", "os", "re", "runpy", "sys")
     modules = [name for name in plain if re.search(rf"(?<![\w./]){name}\.", body)]
     others = {r"\bF\.": "import torch.nn.functional as F", r"\bmock\.patch": "from unittest import mock"}
     return [f"import {', '.join([*modules, 'torch'])}", *(line for use, line in others.items() if re.search(use, body))]
@@ -117,6 +117,8 @@ def _verdicts(failure: Failure, control: str) -> tuple[str, str, str]:
         return "0", '"in check_graph" in trace', unknown
     if failure.kind is Kind.ACCEPTS_INVALID:
         return f"0 if {control} else {unknown}", 'frames[2:3] in (["f"], ["backward"])', unknown
+    if failure.kind is Kind.OUT_OF_BOUNDS:
+        return "0", '"device-side assert" in trace', unknown
     if failure.kind is Kind.RECURSION:
         return "0", f'{in_core} and "recursion" in repr(error).lower()', unknown
     if failure.kind is Kind.CRASH:

@@ -1,7 +1,8 @@
 """The parent's handle on the workers: it asks about cases, and always gets an outcome."""
 
 import contextlib
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fuzzer.model.case import Case, Ref
@@ -15,12 +16,13 @@ from fuzzer.model.requests import (
     Describe,
     DigestSite,
     Probe,
+    ProbeTogether,
     ProveToolchain,
     ReadCatalog,
     ReadPassForm,
 )
 from fuzzer.model.routes import Route
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import FAKE_CUDA
 from fuzzer.runner.executor import Executor
 from fuzzer.runner.vetting import prove_toolchain
 from oracles import Kind, Status
@@ -64,6 +66,15 @@ class Runner:
             )
             return Outcome(Status.FAILED, failure, (inside,) if inside else (), detail=lost.reason, lost=True)
 
+    def probe_all(self, cases: Sequence[Case], route: Route, **options: Any) -> Iterator[Outcome]:
+        """Their C++ is built together. A case that does not pass so, or whose worker is lost, is probed alone."""
+        probes = {i: Probe(case, route, self.passes_of(case), **options) for i, case in enumerate(cases)}
+        together, passed = {i: probe for i, probe in probes.items() if probe.suits_batch}, {}
+        with contextlib.suppress(WorkerLost):
+            if len(together) > 1:
+                passed = dict(zip(together, self.executor.run(ProbeTogether(tuple(together.values()))), strict=True))
+        return (passed.get(i) or self.probe(case, route, **options) for i, case in enumerate(cases))
+
     def describe(
         self, case: Case, or_as_traced: bool = False, thorough: bool = False, captures: frozenset[Ref] = frozenset()
     ) -> Values:
@@ -106,5 +117,15 @@ class Runner:
 
     def require_compiler(self, device: str) -> None:
         """Raises InputError, with the cause, unless code for `device` can be built. Asking again is free."""
-        if runs_kernels(device):
-            prove_toolchain(self.executor.run, ProveToolchain(device))
+        if not self.catalog.runs_kernels(device):
+            raise InputError(f"{device} cannot run kernels: {self.catalog.no_interpreter}")
+        prove_toolchain(self.executor.run, ProveToolchain(device))
+
+    def with_interpreter_tried(self) -> "Runner":
+        """It may not fit a new release of torch or Triton. The passes of `fake-cuda` can still be tested then."""
+        try:
+            if self.catalog.runs_kernels(FAKE_CUDA):
+                self.require_compiler(FAKE_CUDA)
+        except InputError as error:
+            return replace(self, catalog=replace(self.catalog, no_interpreter=str(error)))
+        return self

@@ -12,7 +12,7 @@ from fuzzer.model.evidence import Evidence
 from fuzzer.model.findings import Finding, Growth, Identity, Novelty
 from fuzzer.model.measurements import LATE_STAGES
 from fuzzer.model.outcomes import Failure, Origin
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import is_real
 from fuzzer.report import folder, plots
 from fuzzer.report.growth_repro import growth_script
 from fuzzer.report.observed import Cost
@@ -40,7 +40,7 @@ def finding_of(measurer: Measurer, suspect: Suspect, corpus: Sequence[Entry]) ->
         pass_name=site.pass_name,
         device=motif.case.device,
         status=Novelty.KNOWN if entry and not worse else Novelty.NEW,
-        confirmed=runs_kernels(motif.case.device) or None,
+        confirmed=is_real(motif.case.device) or None,
         nodes=motif.nodes_at(suspect.sizes[-1]),
         dir=f"findings/{identity.id}",
         detail=detail,

@@ -16,7 +16,7 @@ from fuzzer.model.motif import Motif
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.routes import Route
 from fuzzer.model.summary import Summary, visit_of
-from fuzzer.model.vocabulary import runs_kernels
+from fuzzer.model.vocabulary import is_real
 from fuzzer.runner.runner import Runner
 from fuzzer.scale.families import FAMILIES, RANDOM
 from fuzzer.scale.findings import write_finding
@@ -47,7 +47,7 @@ def motifs_for(
             motifs += [motif for n in numbers if (motif := random_motif(runner, seed, n, devices, custom))]
             continue
         for device in devices:
-            if runs_kernels(device) or FAMILIES[name].gpu or families or len(devices) == 1:
+            if is_real(device) or FAMILIES[name].gpu or families or len(devices) == 1:
                 motifs.append(FAMILIES[name].motif(name, device, runner.catalog).having(extra_passes=tuple(custom)))
     return motifs
 
@@ -109,7 +109,7 @@ def _precedence(suspect: Suspect) -> tuple[object, ...]:
     """The worst class, then what is simplest to show. Ties keep the motifs' order, which small noise cannot change."""
     motif = suspect.motif
     size = round(motif.nodes_at(suspect.onset) / 200) if suspect.onset else len(motif.body)
-    return -list(Rate).index(suspect.rate), not runs_kernels(motif.case.device), motif.name.startswith(RANDOM), size
+    return -list(Rate).index(suspect.rate), not is_real(motif.case.device), motif.name.startswith(RANDOM), size
 
 
 def _in_order(runner: Runner, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:

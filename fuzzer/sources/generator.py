@@ -78,10 +78,6 @@ class _Opening(NamedTuple):
     device: str
 
 
-def _suits(recipe: Recipe, device: str) -> bool:
-    return (is_gpu(device) or not recipe.needs_gpu) and not (recipe.is_sketch and recipe.frozen and device == FAKE_CUDA)
-
-
 class Generator:
     def __init__(self, catalog: Catalog, selection: Selection, numbers: Iterable[int] = ()) -> None:
         """`numbers` are more thresholds of the passes that are named."""
@@ -171,8 +167,16 @@ class Generator:
         return Drawn(case, genome, frozenset(filter(None, [opening.aim])), 0.5 if opening.recipe.is_sketch else 0.06)
 
     def can_run(self, target: Target, device: str) -> bool:
-        in_reach = not target.out_of_reach and (self._selection.generates_code or not target.compile_only)
+        in_reach = not target.out_of_reach and (self._generates_code(device) or not target.compile_only)
         return in_reach and target.runs_on(device)
+
+    def _generates_code(self, device: str) -> bool:
+        return self._selection.generates_code and self._catalog.runs_kernels(device)
+
+    def _suits(self, recipe: Recipe, device: str) -> bool:
+        if device != FAKE_CUDA:
+            return is_gpu(device) or not recipe.needs_gpu
+        return (self._generates_code(device) or not recipe.needs_gpu) and not (recipe.is_sketch and recipe.frozen)
 
     def _require_runnable(self, target: Target) -> None:
         if any(self.can_run(target, device) for device in self._selection.devices):
@@ -182,6 +186,8 @@ class Generator:
         )
         if target.needs_a_gpu and not target.out_of_reach:
             reason = "it needs a real GPU"
+        if target.compile_only and FAKE_CUDA in self._selection.devices and target.runs_on(FAKE_CUDA):
+            reason = self._catalog.no_interpreter or reason
         if target.compile_only and not self._selection.generates_code:
             reason = "it is applied in lowering, which --level passes leaves out"
         raise InputError(f"pass {target.name!r} cannot be fuzzed here: {reason}")
@@ -192,7 +198,7 @@ class Generator:
         for recipe in self._recipes:
             for aim in recipe.aims:
                 target = self._targets.get(aim)
-                places = [d for d in devices if target and self.can_run(target, d) and _suits(recipe, d)]
+                places = [d for d in devices if target and self.can_run(target, d) and self._suits(recipe, d)]
                 for device, share in target.shares_of(places).items() if target else ():
                     openings[_Opening(recipe, aim, device)] = recipe.weight / len(recipe.aims) * share
         aimed = {opening.recipe.family for opening in openings}
@@ -200,7 +206,7 @@ class Generator:
             asked_for = bool(self._families) and recipe.family not in aimed
             if (self._selection.custom or not aimed or asked_for) and (not recipe.frozen or asked_for):
                 weight = recipe.weight * (0.25 if recipe.family in ("split_cat", "siblings", "fanout") else 1)
-                places = [device for device in devices if _suits(recipe, device) or not recipe.is_sketch]
+                places = [device for device in devices if self._suits(recipe, device) or not recipe.is_sketch]
                 openings |= {_Opening(recipe, "", d): weight * (0.4 if d == FAKE_CUDA else 1) for d in places}
         return openings
 

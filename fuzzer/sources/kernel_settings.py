@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fuzzer.model.case import Case
 from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.traits import dtypes_of
-from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, is_gpu
+from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, device_kind, is_gpu
 
 VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED = 0.15, 0.35, 0.12, 0.06
 _ANYWHERE: tuple[dict[str, Any], ...] = (
@@ -42,7 +42,7 @@ _UNTIMED = {"triton.autotune_pointwise": False, "dynamic_scale_rblock": False, "
 
 def for_compiling(case: Case, known: Collection[str]) -> Case:
     """Its seed decides. `known` are the settings that this torch has, and the case's own come first."""
-    choice, gpu = Random(case.seed), is_gpu(case.device)
+    choice, gpu = Random(case.seed), device_kind(case.device) == "cuda"
     added: dict[str, Any] = {}
     if choice.random() < (VARIED_ON_GPU if gpu else VARIED_ON_CPU):
         for settings in choice.sample(_ANYWHERE + (_ON_GPU if gpu else _ON_CPU), choice.randint(1, 2)):
@@ -51,7 +51,8 @@ def for_compiling(case: Case, known: Collection[str]) -> Case:
         added |= _UNTIMED | {"shape_padding": False} | _templates(case, choice)
         if case.config.get("force_shape_pad"):
             del added["shape_padding"]
-        if choice.random() < GRAPHED and not (case.later_calls or any(map(may_draw, case.nodes))):
+        may_be_graphed = is_gpu(case.device) and not (case.later_calls or any(map(may_draw, case.nodes)))
+        if choice.random() < GRAPHED and may_be_graphed:
             case, added = _called_thrice(case), added | {"triton.cudagraphs": True}
     return replace(case, config={key: value for key, value in added.items() if key in known} | case.config)
 

@@ -8,7 +8,7 @@ import msgspec
 from fuzzer.model import operators, traits
 from fuzzer.model.case import Case, Node, Ref
 from fuzzer.model.errors import Stopped
-from fuzzer.model.evidence import WITHOUT_PASS, Evidence
+from fuzzer.model.evidence import AGREES, WITHOUT_PASS, Evidence
 from fuzzer.model.outcomes import Origin, Outcome
 from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
@@ -42,7 +42,7 @@ def confirm(runner: Runner, failing: Failing, evidence: Evidence, compiles: bool
     try:
         if device:
             case = msgspec.structs.replace(failing.case, device=device)
-            return _compile(runner, replace(failing, case=case), evidence)
+            return _compile(runner, replace(failing, case=case), evidence, is_moved=case != failing.case)
         outcome = failing.probe(runner, route=Route.TRACE, only=None) if failing.route < Route.TRACE else None
         fuller = Failing(failing.case, outcome, Route.TRACE) if outcome else None
         if failing.culprit and fuller and failing.failure.shows_like(fuller.outcome.failure):
@@ -85,9 +85,9 @@ def with_results_used(runner: Runner, failing: Failing) -> Failing | None:
     return None
 
 
-def _compile(runner: Runner, failing: Failing, evidence: Evidence) -> Failing | None:
+def _compile(runner: Runner, failing: Failing, evidence: Evidence, is_moved: bool) -> Failing | None:
     own, culprit = failing.failure, failing.culprit
-    is_plain = failing.route is Route.COMPILE and failing.only is None
+    is_plain = failing.route is Route.COMPILE and failing.only is None and not is_moved
     outcome = failing.outcome if is_plain else failing.probe(runner, route=Route.COMPILE, only=None)
     failure, compiled = outcome.failure, Failing(failing.case, outcome, Route.COMPILE)
     # A difference between eager and float64 is no evidence about the compiler, nor the other way round.
@@ -95,6 +95,10 @@ def _compile(runner: Runner, failing: Failing, evidence: Evidence) -> Failing | 
         failure, outcome = None, Outcome(Status.PASSED)
     if own.origin is not Origin.EAGER:
         evidence.ablation["inductor"] = result_of(outcome)
+    if own.in_kernel:  # a GPU lets these pass, unless it happens to run the kernel in the same way
+        shows = failure is not None and failure.kind is (own.in_kernel.shown_as or Kind.CRASH)
+        evidence.confirmed = shows or None
+        return None
     if outcome.status is Status.INCONCLUSIVE or (
         failure and failure.kind is Kind.TIMEOUT is not own.kind and not culprit
     ):
@@ -139,5 +143,5 @@ def _nearest_passing(runner: Runner, failing: Failing) -> tuple[str, Case] | Non
 def result_of(outcome: Outcome) -> str:
     if outcome.failure:
         return f"fails ({outcome.failure.kind})"
-    results = {Status.PASSED: "agrees with eager", Status.INVALID: "raises, as eager does"}
+    results = {Status.PASSED: AGREES, Status.INVALID: "raises, as eager does"}
     return results.get(outcome.status, "inconclusive")

@@ -11,12 +11,11 @@ from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.faults import Failing, apparent_fault
 from oracles import Kind, Status
+from oracles.verdict import DEPENDENT
 
 # The oracles stop at the first failure, in these orders. Wrong numbers are news where there was a crash.
-_HIDING = (
-    (Kind.SHAPE, Kind.DTYPE, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS, Kind.STRIDE),
-    (Kind.CRASH, Kind.ALIAS, Kind.STRIDE),
-)
+_COMPARED = (Kind.SHAPE, Kind.DTYPE, Kind.VALUES, Kind.MUTATION, Kind.GRADIENT, Kind.ALIAS, Kind.STRIDE)
+_HIDING = (*((*_COMPARED, kind) for kind in DEPENDENT), (Kind.CRASH, Kind.ALIAS, Kind.STRIDE))
 
 
 def fails_alike(failure: Failure, other: Outcome) -> bool:

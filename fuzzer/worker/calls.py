@@ -37,7 +37,7 @@ def compare_probe(
         with contextlib.suppress(Exception):  # the comparison tells whose error it is
             observe(compiled, program.input_maker(case)(), case.training)
             return PASSED, 0, False
-    if probe.route is not Route.COMPILE or probe.is_interpreted or not _can_be_guarded(case):
+    if not is_guarded(probe):
         return *compare(case, eager, compiled, oracle_time), False
     verdict, call = compare(case, eager, compiled, oracle_time, guards)
     if verdict.kind in NUMERIC:
@@ -72,8 +72,11 @@ def compare(
     return result, 0
 
 
-def _can_be_guarded(case: Case) -> bool:
-    """A storage between guards cannot grow."""
+def is_guarded(probe: Probe) -> bool:
+    """The interpreter checks every address itself. A storage between guards cannot grow."""
+    if probe.route is not Route.COMPILE or probe.is_interpreted:
+        return False
+    case = probe.case
     resizes = any(name_of(node).startswith(("resize", "set_")) or "out" in node.kwargs for node in case.nodes)
     return not resizes and sum(storage_sizes(case.inputs).values()) <= MAX_GUARDED_ELEMENTS
 

@@ -16,7 +16,7 @@ from fuzzer.model.passes import Catalog
 from fuzzer.torch_internals.finding import catalog, pass_code
 from fuzzer.torch_internals.hooking import custom
 from fuzzer.torch_internals.running import operator_table, program
-from fuzzer.worker import crashes, digests, instances, isolation, judge, machine, scripts, site_digests
+from fuzzer.worker import batches, crashes, digests, instances, isolation, judge, machine, scripts, site_digests
 from fuzzer.worker.capture.script import capture_script
 from oracles import Status
 from oracles.differential import describe
@@ -30,6 +30,7 @@ def perform(request: requests.Request[Any]) -> Any:
 perform.register(requests.ProveToolchain, machine.prove)
 perform.register(requests.CollectEnvironment, functools.cache(lambda _: collect_env.get_pretty_env_info()))
 perform.register(requests.DigestTorch, lambda _: digests.digests_of(Path(torch.__file__).parent))
+perform.register(requests.ProbeTogether, batches.passed_together)
 perform.register(Measure, isolation.isolated)
 perform.register(requests.RunRepro, scripts.run_repro)
 perform.register(requests.ReadParameters, lambda request: operator_table.optional_parameters(request.name))

@@ -7,7 +7,7 @@ import functools
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from fuzzer.model.case import Case
 from fuzzer.model.outcomes import GAP, Failure, Origin, Outcome
@@ -32,20 +32,31 @@ Function = Callable[..., Any]
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
 
 
-def judge(probe: Probe) -> Outcome:
+class Compiled(NamedTuple):
+    """A case's function that Dynamo has compiled as a part of a batch, and what was recorded then."""
+
+    function: Function
+    recording: Recording
+
+
+def new_recording(probe: Probe) -> Recording:
+    return Recording(probe.only, probe.without, probe.route is Route.COMPILE, activity.write, Journal())
+
+
+def judge(probe: Probe, earlier: Compiled | None = None) -> Outcome:
     case, began = probe.case, time.process_time()
-    eager = program.function_of(case)
+    eager, recording = earlier or (program.function_of(case), new_recording(probe))
     if program.would_trip_a_gpu(case):
         return Outcome(Status.INVALID, detail="an index is out of range")
     if probe.valid_only and not _runs(case, program.under_autocast(case, eager)):
         return Outcome(Status.INVALID)
-    journal, seen = Journal(), Counter[str]()
-    recording = Recording(probe.only, probe.without, probe.route is Route.COMPILE, activity.write, journal)
+    journal, seen = recording.journal, Counter[str]()
+    assert journal is not None
     oracle_time = OracleTime(probe.seconds)
     with (
         program.precision_of(case),
         branches.traced(recording, probe) if probe.coverage or probe.tracing else contextlib.nullcontext(),
-        routes.compiler(probe, eager, recording) as compiled,
+        routes.compiler(probe, eager, recording, in_batch=earlier is not None) as compiled,
         signs.gathered(seen) if probe.signs else contextlib.nullcontext(),
     ):
         eager, compiled = program.under_autocast(case, eager), program.under_autocast(case, compiled)
@@ -130,11 +141,9 @@ def _failure_of(verdict: Verdict, probe: Probe, recording: Recording, guarded: b
     )
     if raised is None:
         return failure
-    if isinstance(overrun := root_cause(raised), OutOfBounds):
-        changes = {"detail": f"{overrun}: {overrun.place}", "signature": overrun.access, "kernel": overrun.place}
-        return dataclasses.replace(
-            failure, kind=Kind.OUT_OF_BOUNDS, origin=Origin.GENERATED_CODE, blocks=overrun.blocks, **changes
-        )
+    if isinstance(overrun := root_cause(raised), OutOfBounds) and (seen := overrun.seen):
+        detail, origin = f"{overrun}: {seen.place}", Origin.GENERATED_CODE
+        return Failure(Kind.OUT_OF_BOUNDS, detail, overrun.access, origin=origin, in_kernel=seen)
     if crashes.is_out_of_disk(raised):
         raise OSError(errno.ENOSPC, "No space left on device")
     return dataclasses.replace(

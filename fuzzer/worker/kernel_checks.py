@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from fuzzer.model.case import Case
-from fuzzer.model.outcomes import Failure, KernelLine
+from fuzzer.model.outcomes import Failure, InKernel, KernelLine
 from fuzzer.torch_internals.interpreting.conditions import SMALL, Conditions, Run, under
 from fuzzer.torch_internals.running import program
 from oracles import Kind, Status, Verdict
@@ -25,19 +25,18 @@ OTHER_FILL = 0x3C
 
 class Dependence(NamedTuple):
     kind: Kind
-    place: KernelLine
-    blocks: dict[str, int]
+    seen: InKernel
 
     def of(self, failure: Failure) -> Failure:
-        sizes = ", ".join(f"{name}={size}" for name, size in self.blocks.items())
         what = {
             Kind.UNWRITTEN: "memory that nothing wrote reaches a result",
             Kind.RACE: "the result depends on the order of the blocks",
             Kind.BLOCK_SIZE: "the result depends on the block size",
         }[self.kind]
-        detail = f"{what}{f' (with {sizes})' * bool(sizes)}: {self.place}; {failure.detail}"
-        changes = {"kernel": self.place, "blocks": self.blocks, "shown_as": failure.kind, "detail": detail}
-        return dataclasses.replace(failure, kind=self.kind, **changes)  # type: ignore[arg-type]
+        sizes = ", ".join(f"{name}={size}" for name, size in self.seen.blocks.items())
+        detail = f"{what}{f' (with {sizes})' * bool(sizes)}: {self.seen.place}; {failure.detail}"
+        seen = dataclasses.replace(self.seen, shown_as=failure.kind)
+        return dataclasses.replace(failure, kind=self.kind, detail=detail, in_kernel=seen)
 
 
 class _Seen(NamedTuple):
@@ -77,24 +76,24 @@ class KernelChecks:
         if not self._seen(refilled).is_like(seen):
             first, second = (self._run(each, seeks_unwritten=True).run.unwritten for each in (wrong, refilled))
             if place := next((place for place in first if place in second), None):
-                return Dependence(Kind.UNWRITTEN, place, self._blocks(seen, place))
+                return Dependence(Kind.UNWRITTEN, InKernel(place, self._blocks(seen, place), fill=wrong.fill))
         for place in seen.run.conflicts:
             alone = dataclasses.replace(wrong, only=place.kernel)
             orders = [self._seen(dataclasses.replace(alone, backwards=backwards)) for backwards in (False, True)]
             if not orders[0].is_like(orders[1]):
-                return Dependence(Kind.RACE, place, self._blocks(seen, place))
+                return Dependence(Kind.RACE, InKernel(place, self._blocks(seen, place), wrong.backwards))
         return self._on_block_size(wrong)
 
     def _on_block_size(self, wrong: Conditions) -> Dependence | None:
         """The kernel whose blocks alone turn the verdict."""
         usual = self._seen(Conditions())
         for other in [wrong] if wrong.config else self._resizings():
-            for name, (place, blocks) in self._seen(other).run.resized.items():
-                alone = Conditions(config=other.config, only=name)
-                if not self._seen(alone).is_like(usual):
+            for name, (place, blocks) in self._seen(other).run.blocks.items():
+                alone, usual_blocks = Conditions(config=other.config, only=name), self._blocks(usual, place)
+                if blocks != usual_blocks and not self._seen(alone).is_like(usual):
                     verdict = self._judged(alone)[0]
                     if verdict.kind in NUMERIC if wrong.config else verdict.status is Status.PASSED:
-                        return Dependence(Kind.BLOCK_SIZE, place, blocks if wrong.config else {})
+                        return Dependence(Kind.BLOCK_SIZE, InKernel(place, blocks if wrong.config else usual_blocks))
         return None
 
     def _others(self) -> Iterator[Conditions]:
@@ -111,7 +110,7 @@ class KernelChecks:
         return [Conditions(config=config) for config in (SMALL, *range(1, self._seen(Conditions()).run.configs))]
 
     def _blocks(self, seen: _Seen, place: KernelLine) -> dict[str, int]:
-        return seen.run.resized.get(place.kernel, (place, {}))[1]
+        return seen.run.blocks.get(place.kernel, (place, {}))[1]
 
     def _judged(self, conditions: Conditions) -> tuple[Verdict, int]:
         with under(Run(conditions)):

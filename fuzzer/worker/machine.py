@@ -12,8 +12,8 @@ from torch._inductor.exc import InvalidCxxCompiler
 
 from fuzzer.model.errors import InputError
 from fuzzer.model.requests import ProveToolchain
-from fuzzer.model.vocabulary import is_gpu
-from fuzzer.torch_internals.running import toolchain
+from fuzzer.model.vocabulary import FAKE_CUDA, is_gpu
+from fuzzer.torch_internals.running import fake_cuda, toolchain
 from oracles.differential import describe, root_cause
 
 # Less than any compilation needs: the C++ header alone is about 150 MB once gcc has precompiled it.
@@ -25,7 +25,7 @@ def prove(request: ProveToolchain) -> None:
     _require_room()
     try:
         if request.afresh:
-            toolchain.compile_kernel(request.device)
+            _compile_kernel(request.device)
         else:
             _prove_once(request.device)
     except Exception as error:
@@ -34,10 +34,20 @@ def prove(request: ProveToolchain) -> None:
 
 @functools.cache
 def _prove_once(device: str) -> None:
-    if is_gpu(device):
-        toolchain.compile_kernel(device)
-    else:
+    if device == "cpu":
         toolchain.build_extension()
+    else:
+        _compile_kernel(device)
+
+
+def _compile_kernel(device: str) -> None:
+    if device != FAKE_CUDA:
+        toolchain.compile_kernel(device)
+        return
+    from fuzzer.torch_internals.interpreting.compiling import interpreted  # it needs Triton
+
+    with fake_cuda.pretending(), interpreted():
+        toolchain.compile_kernel("cpu")
 
 
 def _require_room() -> None:
@@ -51,6 +61,8 @@ def _require_room() -> None:
 
 def _problem(device: str, error: Exception) -> str:
     cause = root_cause(error)
+    if device == FAKE_CUDA:
+        return f"Triton's interpreter cannot run a trivial kernel with this torch: {describe(error)}"
     if isinstance(cause, InvalidCxxCompiler):
         name = os.environ.get("CXX", "g++")
         return f"no C++ compiler: {name} was not found or does not run. Install one, set CXX, or use --level passes"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import importlib.util
 import platform
 import re
 from collections import defaultdict
@@ -80,6 +81,7 @@ def read_catalog() -> Catalog:
         cpu=_cpu_model(),
         home=str(Path(torch.__file__).parents[1]),
         flags={key: entry.default for key, entry in config._config.items() if isinstance(entry.default, bool)},
+        no_interpreter="" if importlib.util.find_spec("triton") else "Triton is not installed (`pip install triton`)",
     )
 
 

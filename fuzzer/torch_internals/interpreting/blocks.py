@@ -10,7 +10,7 @@ from fuzzer.torch_internals.interpreting.conditions import SMALL
 
 # Each block and each turn of its loop costs about the same whatever its size, up to about this many elements.
 MAX_STEPS, MAX_BLOCK_ELEMENTS = 12, 1 << 16
-_BLOCK = re.compile(r"([XYZ]|R\d_)BLOCK(_\d+)?")
+BLOCK = re.compile(r"([XYZ]|R\d_)BLOCK(_\d+)?")
 
 
 def chosen(tuner: Any, arguments: dict[str, Any], config: int) -> dict[str, int]:
@@ -39,7 +39,7 @@ def _sizes(tuner: Any, arguments: dict[str, Any], config: dict[str, int]) -> dic
     lengths = {**tuner.inductor_meta.get("combo_grid_meta", {}), **arguments}
     sizes = {}
     for name in config:
-        if match := _BLOCK.fullmatch(name):
+        if match := BLOCK.fullmatch(name):
             pattern = rf"{match[1].lower()}numel{match[2] or '(_[0-9]+)?'}"
             if found := [size for key, size in lengths.items() if re.fullmatch(pattern, key) and size]:
                 sizes[name] = max(found)

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import importlib
+import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,12 +15,15 @@ import torch
 from torch._dynamo import device_interface
 from torch._functorch import config as functorch_config
 from torch._inductor import compile_fx, config, ir, select_algorithm
+from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.graph import GraphLowering
 from torch._inductor.output_code import CompiledFxGraph
+from torch._inductor.runtime import triton_helpers, triton_heuristics
 from torch.fx import GraphModule
 
 from fuzzer.torch_internals.interpreting import wrapper
 from fuzzer.torch_internals.interpreting.conditions import Gap
+from fuzzer.torch_internals.interpreting.kernel import Kernel
 from fuzzer.torch_internals.running import fake_cuda
 
 H100 = SimpleNamespace(
@@ -37,15 +42,16 @@ _LATE_MODULES = ("scheduler", "codegen.triton", "codegen.cuda_combined_schedulin
 
 
 @contextlib.contextmanager
-def interpreted(keeps_activation: bool = False) -> Iterator[None]:
-    """Inside `fake_cuda.pretending`. See `wrapper.for_cpu` for `keeps_activation`."""
+def interpreted(keeps_activation: bool = False, seconds: float = math.inf) -> Iterator[None]:
+    """Inside `fake_cuda.pretending`. See `wrapper.for_cpu` for `keeps_activation`. No block starts after `seconds`."""
+    loading = functools.partial(_loaded_for_cpu, keeps_activation, time.process_time() + seconds)
     with contextlib.ExitStack() as stack:
         stack.enter_context(functorch_config.patch(enable_autograd_cache=False))
         for owner, name, around in (
             (compile_fx, "_compile_fx_inner", _as_cuda),
             (GraphLowering, "get_attr", _constant_on_cuda),
             (GraphLowering, "constant_name", lambda original, graph, name, device: name),
-            (GraphLowering, "_compile_to_module_lines", functools.partial(_loaded_for_cpu, keeps_activation)),
+            (GraphLowering, "_compile_to_module_lines", loading),
             (select_algorithm.AlgorithmSelectorCache, "__call__", _untimed_choice),
         ):
             stack.enter_context(fake_cuda.wrapping(owner, name, around))
@@ -72,7 +78,9 @@ def _machine() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name, answer in _answers():
             function = lambda *_, answer=answer, **__: answer  # noqa: E731
-            stack.enter_context(mock.patch.object(owner, name, staticmethod(function) if isinstance(owner, type) else function))
+            stack.enter_context(
+                mock.patch.object(owner, name, staticmethod(function) if isinstance(owner, type) else function)
+            )
         yield
 
 
@@ -94,7 +102,9 @@ def _answers() -> list[tuple[Any, str, Any]]:
         "get_gpu_dram_gbps": 3350, "get_device_tflops": 500,
     }  # fmt: skip
     cuda = (torch.cuda, device_interface.CudaInterface, device_interface.CudaInterface.Worker)
-    users = [module for name, module in sys.modules.items() if name.startswith(("torch._inductor", "torch.utils._triton"))]
+    users = [
+        module for name, module in sys.modules.items() if name.startswith(("torch._inductor", "torch.utils._triton"))
+    ]
     owners = [*((owner, about_cuda) for owner in cuda), *((module, about_triton) for module in users)]
     found = [(owner, name, answers[name]) for owner, answers in owners for name in answers.keys() & vars(owner).keys()]
     return [*found, (torch.cuda, "is_available", True)]
@@ -109,14 +119,24 @@ def _constant_on_cuda(original: Callable[..., Any], *args: Any) -> Any:
     return result
 
 
-def _loaded_for_cpu(keeps_activation: bool, original: Callable[..., Any], graph: Any, code: Any) -> Any:
+def _loaded_for_cpu(
+    keeps_activation: bool, deadline: float, original: Callable[..., Any], graph: Any, code: Any
+) -> Any:
     takes_views = any("as_strided" in str(node.target) for node in graph.module.graph.nodes)
-    code.value = wrapper.for_cpu(code.value, takes_views, keeps_activation)
-    wrapper.adopt(module := original(graph, code))
+    kernel = functools.partial(Kernel, whole_storage=takes_views, deadline=deadline)
+    code.value = wrapper.for_cpu(code.value, keeps_activation)
+    with (
+        mock.patch.object(AsyncCompile, "triton", lambda _, name, source, **__: kernel(name, source)),
+        mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None),
+        mock.patch.object(triton_heuristics, "check_autotune_cache", lambda configs, *_, **__: (configs, None, {})),
+    ):
+        wrapper.adopt(module := original(graph, code))
     return module
 
 
-def _untimed_choice(original: Callable[..., Any], cache: Any, name: str, choices: Any, *args: Any, **kwargs: Any) -> Any:
+def _untimed_choice(
+    original: Callable[..., Any], cache: Any, name: str, choices: Any, *args: Any, **kwargs: Any
+) -> Any:
     """A template if there is one, since a library call would test nothing."""
     templates = [choice for choice in choices if isinstance(choice, select_algorithm.TritonTemplateCaller)]
     return original(cache, name, (templates or choices)[:1], *args, **kwargs)

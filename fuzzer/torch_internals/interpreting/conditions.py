@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from fuzzer.model.outcomes import KernelLine
+from fuzzer.model.outcomes import InKernel, KernelLine
 from fuzzer.torch_internals.running import poison
 
 SMALL = -1
@@ -15,9 +15,12 @@ class Gap(Exception):
 
 
 class OutOfBounds(Exception):
-    def __init__(self, access: str, message: str, place: KernelLine) -> None:
+    """`bounds` are the offsets from the argument's own address that lie in it."""
+
+    def __init__(self, access: str, message: str, argument: int, line: int, bounds: tuple[int, int]) -> None:
         super().__init__(message)
-        self.access, self.place, self.blocks = access, place, dict[str, int]()
+        self.access, self.argument, self.line, self.bounds = access, argument, line, bounds
+        self.seen: InKernel | None = None
 
 
 class DeviceAssertion(Exception):
@@ -42,7 +45,7 @@ class Conditions:
 
 @dataclass
 class Run:
-    """`configs` is the most that a kernel had, and `resized` has the blocks of each that did not run as usual.
+    """`configs` is the most that a kernel had, and `blocks` has the sizes with which each ran.
 
     `conflicts` are stores to an element that another block touches too. `unwritten` are loads of the fill. Only
     `seeks_unwritten` keeps the buffers, to add those in which some of it is left.
@@ -51,7 +54,7 @@ class Run:
     conditions: Conditions = Conditions()
     seeks_unwritten: bool = False
     configs: int = 1
-    resized: dict[str, tuple[KernelLine, dict[str, int]]] = field(default_factory=dict)
+    blocks: dict[str, tuple[KernelLine, dict[str, int]]] = field(default_factory=dict)
     conflicts: dict[KernelLine, None] = field(default_factory=dict)
     unwritten: dict[KernelLine, None] = field(default_factory=dict)
     writers: dict[int, KernelLine] = field(default_factory=dict)  # by the address of a storage

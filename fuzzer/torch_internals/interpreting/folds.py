@@ -1,4 +1,4 @@
-"""Reductions and scans that call their combining function on whole blocks, where the interpreter's take each element."""
+"""Reductions and scans that combine whole blocks, where the interpreter's own call Python for each element."""
 
 from typing import Any
 

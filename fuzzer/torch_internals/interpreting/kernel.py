@@ -9,6 +9,7 @@ import itertools
 import linecache
 import sys
 import threading
+import time
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable
@@ -24,7 +25,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.runtime.jit import mangle_type
 
-from fuzzer.model.outcomes import KernelLine
+from fuzzer.model.outcomes import InKernel, KernelLine
 from fuzzer.torch_internals.capturing.eager_state import unobserved
 from fuzzer.torch_internals.interpreting import blocks, conditions, language
 from fuzzer.torch_internals.interpreting.conditions import DeviceAssertion, Gap, OutOfBounds
@@ -51,8 +52,8 @@ _lock = threading.RLock()  # the interpreter's state is global
 class Kernel:
     """With `whole_storage`, the graph takes views of its own, which may reach beyond the tensors that it is given."""
 
-    def __init__(self, name: str, source: str, device_str: str = "cuda", whole_storage: bool = False) -> None:
-        self._name, self._source, self._whole_storage = name, source, whole_storage
+    def __init__(self, name: str, source: str, whole_storage: bool, deadline: float) -> None:
+        self._name, self._source, self._whole_storage, self._deadline = name, source, whole_storage, deadline
         self._tuner = _loaded(name, source)
         self._meta, self._signature = self._tuner.inductor_meta, self._tuner.triton_meta["signature"]
 
@@ -71,19 +72,19 @@ class Kernel:
     def _run(self, args: tuple[Any, ...], caller: FrameType) -> None:
         run = conditions.current()
         wanted, arguments = run.conditions.of_kernel(self._name), self._bound(args)
-        usual, sizes = (blocks.chosen(self._tuner, arguments, config) for config in (0, wanted.config))
+        sizes = blocks.chosen(self._tuner, arguments, wanted.config)
         place = functools.partial(self._place, caller, args)
         with _lock, unobserved():
             pointers = [i for i, name in enumerate(arguments) if self._signature.get(name, "").startswith("*")]
             buffers = {i: Buffer.of(args[i], self._whole_storage) for i in pointers}
             try:
-                launch = self._remembered(arguments, buffers, sizes, wanted, place)
+                launch = self._remembered(arguments, buffers, sizes, wanted)
             except OutOfBounds as overrun:
-                overrun.blocks = sizes if sizes != usual else {}
+                where, name = place(Site(overrun.line, overrun.argument)), list(arguments)[overrun.argument]
+                overrun.seen = InKernel(where, _tunable(sizes), argument=name, bounds=overrun.bounds)
                 raise
         run.configs = max(run.configs, len(self._tuner.configs))
-        if sizes != usual:
-            run.resized[self._name] = place(next(iter(launch.written.values()), Site(0, 0))), sizes
+        run.blocks[self._name] = place(next(iter(launch.written.values()), Site(0, 0))), _tunable(sizes)
         run.conflicts |= dict.fromkeys(map(place, launch.conflicts))
         run.unwritten |= dict.fromkeys(map(place, launch.loads_of_fill))
         if run.seeks_unwritten:
@@ -103,14 +104,13 @@ class Kernel:
         buffers: dict[int, Buffer],
         sizes: dict[str, int],
         wanted: conditions.Conditions,
-        place: Callable[[Site], KernelLine],
     ) -> _Launch:
         if sum(buffer.end - buffer.start for buffer in buffers.values()) > REMEMBERED_BYTES:
-            return self._launch(arguments, buffers, sizes, wanted, place)
+            return self._launch(arguments, buffers, sizes, wanted)
         scalars = repr([value for i, value in enumerate(arguments.values()) if i not in buffers])
         key = (self._source, scalars, *sizes.items(), wanted.backwards, wanted.fill, _digest(buffers))
         if (launch := _launches.pop(key, None)) is None:
-            launch = self._launch(arguments, buffers, sizes, wanted, place)
+            launch = self._launch(arguments, buffers, sizes, wanted)
             launch.contents.update({i: _contents(buffers[i]) for i in launch.written})
         for i, data in launch.contents.items():
             ctypes.memmove(buffers[i].start, data, len(data))
@@ -125,10 +125,10 @@ class Kernel:
         buffers: dict[int, Buffer],
         sizes: dict[str, int],
         wanted: conditions.Conditions,
-        place: Callable[[Site], KernelLine],
     ) -> _Launch:
         function = language.rewritten(self._tuner.fn)
-        memory = Memory(buffers, function.__code__, wanted.fill, place)
+        outputs = [i for i, name in enumerate(arguments) if i in buffers and not name.startswith("in_ptr")]
+        memory = Memory(buffers, function.__code__, wanted.fill, outputs)
         typed = {
             name: self._typed(name, memory.pointer(i) if i in buffers else value, buffers.get(i))
             for i, (name, value) in enumerate(arguments.items())
@@ -158,6 +158,8 @@ class Kernel:
         language.builder.set_grid_dim(*grid)
 
         def enter(block: Block) -> None:
+            if time.process_time() > self._deadline:
+                raise Gap("kernels that take too long to interpret")
             language.builder.set_grid_idx(*block)
             memory.enter_block(block[0] + grid[0] * (block[1] + grid[1] * block[2]))
 
@@ -191,11 +193,7 @@ def _loaded(name: str, source: str) -> Any:
     module = ModuleType("fusefuzz_kernel")
     module.__file__ = f"kernel-{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
     linecache.cache[module.__file__] = (len(source), None, source.splitlines(keepends=True), module.__file__)
-    with (
-        mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None),
-        mock.patch.object(triton_heuristics, "check_autotune_cache", lambda configs, *_: (configs, None, {})),
-    ):
-        exec(compile(source, module.__file__, "exec"), vars(module))
+    exec(compile(source, module.__file__, "exec"), vars(module))
     return getattr(module, name)
 
 
@@ -224,6 +222,10 @@ def _run_together(body: Callable[[], None], group: list[Block], enter: Callable[
     with mock.patch.object(triton_helpers, "x_grid_barrier", wait), ThreadPoolExecutor(len(group)) as threads:
         for future in [threads.submit(run, block) for block in group]:
             future.result()
+
+
+def _tunable(config: dict[str, int]) -> dict[str, int]:
+    return {name: size for name, size in config.items() if blocks.BLOCK.fullmatch(name)}
 
 
 def _contents(buffer: Buffer) -> bytes:

@@ -6,7 +6,7 @@ held against the tensor that it started from, wherever else it lands.
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ import numpy as np
 from torch import Tensor
 from triton._C.libtriton import interpreter as raw
 
-from fuzzer.model.outcomes import KernelLine
 from fuzzer.torch_internals.interpreting.conditions import Gap, OutOfBounds
 
 Array = np.ndarray[Any, Any]
@@ -58,10 +57,11 @@ class _Access(NamedTuple):
 class Memory:
     """It has the functions of the interpreter's own native module, and takes its place."""
 
-    def __init__(
-        self, buffers: dict[int, Buffer], kernel: CodeType, fill: int, place: Callable[[Site], KernelLine]
-    ) -> None:
-        self._buffers, self._kernel, self._fill, self._place = buffers, kernel, fill, place
+    def __init__(self, buffers: dict[int, Buffer], kernel: CodeType, fill: int, outputs: Iterable[int]) -> None:
+        """`outputs` are the arguments that it may write."""
+        self._buffers, self._kernel, self._fill = buffers, kernel, fill
+        self._storages = {i: buffer.tensor.untyped_storage().data_ptr() for i, buffer in buffers.items()}
+        self._watched = {self._storages[i] for i in outputs}
         self._loads: defaultdict[int, list[_Access]] = defaultdict(list)
         self._stores: defaultdict[int, list[_Access]] = defaultdict(list)
         self._block = self._atomics = 0
@@ -81,7 +81,8 @@ class Memory:
         addresses, mask, access = self._checked("load", pointers, mask, dtype.itemsize)
         values: Array = raw.load(addresses, mask, other, dtype)
         if access:
-            self._loads[self._storage_of(access)].append(access)
+            if (storage := self._storages[access.site.argument]) in self._watched:
+                self._loads[storage].append(access)
             filled = values.view(f"u{dtype.itemsize}") == int.from_bytes([self._fill] * dtype.itemsize)
             if filled.any() and (filled & mask).any():
                 self.loads_of_fill[access.site] = None
@@ -90,7 +91,7 @@ class Memory:
     def store(self, pointers: Array, values: Array, mask: Array) -> None:
         addresses, mask, access = self._checked("store", pointers, mask, values.itemsize)
         if access:
-            self._stores[self._storage_of(access)].append(access)
+            self._stores[self._storages[access.site.argument]].append(access)
             self.written[access.site.argument] = access.site
             raw.store(addresses, np.ascontiguousarray(values), mask)
 
@@ -132,9 +133,6 @@ class Memory:
                     yield stores[others[0]].site
                     break
 
-    def _storage_of(self, access: _Access) -> int:
-        return self._buffers[access.site.argument].tensor.untyped_storage().data_ptr()
-
     def _checked(self, verb: str, pointers: Array, mask: Any, size: int) -> tuple[Array, Array, _Access | None]:
         mask = np.ascontiguousarray(np.broadcast_to(np.asarray(mask, bool), pointers.shape))
         if not len(live := pointers[mask]):
@@ -149,7 +147,9 @@ class Memory:
         if low - tag < buffer.start or high - tag + size > buffer.end:
             address = (low if low - tag < buffer.start else high) - tag
             element, count = (address - buffer.start) // size, (buffer.end - buffer.start) // size
-            raise OutOfBounds(verb, f"an unmasked {verb} reaches element {element} of {count}", self._place(site))
+            first = (buffer.start - buffer.tensor.data_ptr()) // size
+            message = f"an unmasked {verb} reaches element {element} of {count}"
+            raise OutOfBounds(verb, message, site.argument, site.line, (first, first + count))
         return pointers - np.uint64(tag), mask, _Access(self._block, site, (live - np.uint64(tag)).view(np.int64))
 
     def _line(self) -> int:

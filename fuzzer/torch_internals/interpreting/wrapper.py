@@ -18,7 +18,6 @@ from fuzzer.model.outcomes import KernelLine
 from fuzzer.torch_internals.capturing.eager_state import unobserved
 from fuzzer.torch_internals.interpreting import conditions
 from fuzzer.torch_internals.interpreting.conditions import Gap
-from fuzzer.torch_internals.interpreting.kernel import Kernel as Kernel
 from fuzzer.torch_internals.running.fake_cuda import addmm_activation as addmm_activation
 
 # Each keeps the number of lines, by which torch maps the code to the program.
@@ -36,18 +35,17 @@ _ALLOCATED = re.compile(r"\s*(\w+) = ")
 _fresh: list[tuple[Tensor, KernelLine]] = []
 
 
-def for_cpu(code: str, whole_storage: bool, keeps_activation: bool) -> str:
+def for_cpu(code: str, keeps_activation: bool) -> str:
     """If the program itself calls `_addmm_activation`, eager has the CPU's meaning of it, which the code must keep."""
     for pattern, replacement in _EDITS.items():
         if not (keeps_activation and "addmm_activation" in pattern):
             code = re.sub(pattern, replacement, code, flags=re.MULTILINE)
-    code = code.replace("async_compile.triton(", "stand_in.Kernel(")
-    return code.replace("''', device_str='cuda')", f"''', whole_storage={whole_storage})")
+    return code
 
 
 def adopt(module: ModuleType) -> None:
     """Once it is loaded. torch may hand out one module again."""
-    if module.empty_strided_cuda is not _allocate:
+    if vars(module).get("empty_strided_cuda") is not _allocate:
         vars(module).update(empty_strided_cuda=_allocate, call=_noting_unwritten(module.call))
         for name in {"assert_size_stride", "assert_tensor_metadata"} & vars(module).keys():
             setattr(module, name, _restriding(getattr(module, name)))
@@ -65,8 +63,8 @@ def wide_product(name: str, first: Tensor, second: Tensor, out_dtype: torch.dtyp
     getattr(extern_kernels, name)(first.to(out_dtype), second.to(out_dtype), out=out)
 
 
-def _allocate(*args: Any) -> Tensor:
-    tensor: Tensor = guards._empty_strided_cpu(*args)  # type: ignore[attr-defined]
+def _allocate(*args: Any) -> Any:
+    tensor = guards._empty_strided_cpu(*args)  # type: ignore[attr-defined]
     run = conditions.current()
     with unobserved():
         tensor.untyped_storage().fill_(run.conditions.fill)
@@ -108,5 +106,3 @@ def _restriding(check: Callable[..., None]) -> Callable[..., None]:
         check(tensor, size, stride, *rest)
 
     return restrided
-
-

@@ -41,13 +41,17 @@ from fuzzer.torch_internals.running.program import WHOLE_GRAPH
 
 Function = Callable[..., Any]
 PYTHON_RECURSION_LIMIT = 1000
+KERNELS_SHARE = 0.4  # of a time limit. A slow interpreter is no hang of the compiler
 # A cache hit would skip the passes.
 _NO_CACHES = {"fx_graph_cache": False, "fx_graph_remote_cache": False, "autotune_remote_cache": False}
 
 
 @contextlib.contextmanager
-def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator[Function]:
-    """`function`, the case in Python, as the probe's route compiles it. Backward compiles late, so stay inside."""
+def compiler(probe: Probe, function: Function, recording: Recording, in_batch: bool = False) -> Iterator[Function]:
+    """`function`, the case in Python, as the probe's route compiles it. Backward compiles late, so stay inside.
+
+    `in_batch`, Dynamo keeps what it has compiled and counted.
+    """
     case = probe.case
     pretending = case.device == FAKE_CUDA
     extra = [custom_pass for custom_pass in probe.custom if custom_pass.name in case.extra_passes]
@@ -64,7 +68,7 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
         if probe.is_interpreted:
             from fuzzer.torch_internals.interpreting.compiling import interpreted  # it needs Triton
 
-            stack.enter_context(interpreted(fake_cuda.calls_addmm_activation(case)))
+            stack.enter_context(interpreted(fake_cuda.calls_addmm_activation(case), KERNELS_SHARE * probe.seconds))
         # Unless forced, pad_mm decides by timing kernels, which makes a verdict vary and holds up all workers of a GPU.
         if not case.config.get("force_shape_pad") and (pretending or probe.route is not Route.COMPILE):
             stack.enter_context(config.patch(shape_padding=False))
@@ -76,9 +80,10 @@ def compiler(probe: Probe, function: Function, recording: Recording) -> Iterator
         elif probe.route in (Route.TRACE, Route.AOT):
             yield _on_first_call(functools.partial(_without_dynamo, case, probe.route is Route.TRACE))
         else:
-            stack.callback(torch._dynamo.reset)
+            if not in_batch:
+                stack.callback(torch._dynamo.reset)
+                counters.clear()
             stack.enter_context(poison.poisoned())
-            counters.clear()
             stack.enter_context(dynamo_config.patch(_dynamo_settings()))
             backend: Any = probe.backend if probe.route is Route.COMPILE else functools.partial(_all_passes, case)
             yield _marking_dynamic(case, torch.compile(function, backend=backend, dynamic=case.dynamic or None))
