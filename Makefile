@@ -3,6 +3,11 @@ TORCH ?= 2.13.0
 PYTHON ?= python3
 VENV ?= .venv-$(TORCH)
 BIN := $(VENV)/bin
+# A build of torch for CUDA brings its own Triton. One for the CPU gets the release that the other has.
+TRITON_2.11 := ==3.6.*
+TRITON_2.12 := ==3.7.*
+TRITON_2.13 := ==3.7.*
+TRITON ?= $(TRITON_$(basename $(TORCH)))
 
 .PHONY: fuzz test lowest lint install
 
@@ -26,5 +31,7 @@ install: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "torch==$(TORCH)" --editable ".[dev]"
+	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet --only-binary :all: "triton$(TRITON)" \
+		|| echo "Triton has no wheel for this machine, so fake-cuda will run no kernels."
 	$(BIN)/python -m compileall -q fuzzer oracles
 	touch $@

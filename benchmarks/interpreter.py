@@ -4,7 +4,8 @@
     python benchmarks/interpreter.py compare FILE [--cases FIRST:END] [--out FILE]    anywhere
 
 Half of the cases are of the `kernels` family, and half from a default campaign's other sources. A kernel's text is its
-function, without the name. A failure that only the interpreter sees is listed, and counts as a false alarm.
+function, without the name. A failure that only the interpreter sees is listed. It is a false alarm, unless it is an
+overrun, a race or the like in a line that the GPU's code has too. Run the repro of such a one on a GPU.
 """
 
 import argparse
@@ -44,6 +45,7 @@ def judged(runner: Runner, case: Case) -> Row:
         "status": outcome.status,
         "kind": failure and failure.kind,
         "in_eager": bool(failure and failure.origin is Origin.EAGER),
+        "line": failure.in_kernel.place.text if failure and failure.in_kernel else "",
         "detail": failure.detail if failure else outcome.detail,
         "code": outcome.code,
     }
@@ -77,11 +79,11 @@ def agreement(real: Row, here: Row) -> str:
         return "GAP"
     if real["kind"] and not real["in_eager"]:
         return "both fail" if here["kind"] else "MISSED"
+    if real["status"] != Status.PASSED and not real["in_eager"]:
+        return "no verdict on the GPU"
     if here["kind"] and not here["in_eager"]:
-        return "FALSE ALARM"
-    if real["status"] == Status.PASSED:
-        return "both pass" if here["status"] == Status.PASSED else "no verdict here"
-    return "no verdict on the GPU"
+        return "ONLY THE CHECKS OF KERNELS" if here["line"] and here["line"] in "".join(real["code"]) else "FALSE ALARM"
+    return "both pass" if here["status"] == Status.PASSED else "no verdict here"
 
 
 def compare(runner: Runner, threads: ThreadPoolExecutor, options: argparse.Namespace) -> int:

@@ -74,6 +74,9 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
     def get_bf16(self, value: float) -> Any:
         return handle_of(np.array([value]), tl.bfloat16)
 
+    def get_all_ones_value(self, dtype: Any) -> Any:
+        return TensorHandle(~np.zeros(1, numpy_type(dtype)), dtype.scalar)
+
     def cast_impl(self, source: Any, dtype: Any) -> Any:
         return handle_of(numbers(source), dtype.scalar)
 

@@ -49,6 +49,7 @@ def interpreted(keeps_activation: bool = False, seconds: float = math.inf) -> It
         stack.enter_context(functorch_config.patch(enable_autograd_cache=False))
         for owner, name, around in (
             (compile_fx, "_compile_fx_inner", _as_cuda),
+            (compile_fx, "fw_compiler_freezing", _frozen),
             (GraphLowering, "get_attr", _constant_on_cuda),
             (GraphLowering, "constant_name", lambda original, graph, name, device: name),
             (GraphLowering, "_compile_to_module_lines", loading),
@@ -61,8 +62,6 @@ def interpreted(keeps_activation: bool = False, seconds: float = math.inf) -> It
 def _as_cuda(original: Callable[..., Any], module: GraphModule, examples: Sequence[Any], **options: Any) -> Any:
     if options.get("cpp_wrapper") or options.get("fx_wrapper") or options.get("aot_mode"):
         raise Gap("a wrapper that is not Python")
-    if config.freezing and not torch.is_grad_enabled() and options.get("is_inference"):
-        raise Gap("freezing")
     if options.get("cudagraphs"):
         options["cudagraphs"].value = False
     settings = {key: value for key, value in _SETTINGS.items() if key in config._config}
@@ -71,6 +70,11 @@ def _as_cuda(original: Callable[..., Any], module: GraphModule, examples: Sequen
     if isinstance(compiled, CompiledFxGraph):
         compiled.device_types, compiled.device_idxs = type(compiled.device_types)(["cpu"]), type(compiled.device_idxs)()
     return compiled
+
+
+def _frozen(*_: Any, **__: Any) -> None:
+    """It works on the real weights, and would pack them for the CPU."""
+    raise Gap("freezing")
 
 
 @contextlib.contextmanager

@@ -92,12 +92,16 @@ def _decomposed_for_cuda(original: Callable[..., Any], mode: Any, operator: Any,
 
 
 def _joint_passes(original: Callable[..., Any], module: GraphModule, *args: Any, **kwargs: Any) -> Any:
-    with labelled_cuda(module.graph):
+    """Patterns for training differentiate what they match, which takes a CUDA context."""
+    trains = any(node.name.startswith("tangents") for node in module.graph.find_nodes(op="placeholder"))
+    with contextlib.nullcontext() if trains else labelled_cuda(module.graph):
         return original(module, *args, **kwargs)
 
 
 def _folded_on_cpu(original: Callable[..., Any], module: GraphModule) -> Any:
     """It computes with real tensors."""
+    if not any(getattr(node.meta.get("val"), "fake_device", None) == CUDA for node in module.graph.nodes):
+        return original(module)
     _relabel(module.graph, _CPU)
     try:
         return original(module)
