@@ -69,7 +69,8 @@ def run_campaign(
             summary = harness.summary = campaign.summary(complete=True)
             summary.warnings += seeds.warnings
             if interprets and runner.catalog.no_interpreter:
-                summary.warnings.append(f"Triton kernels were not tested: {runner.catalog.no_interpreter}")
+                note = summary.warnings.append if harness.runner.catalog.no_interpreter else summary.lacks_verdict
+                note(f"Triton kernels were not tested: {runner.catalog.no_interpreter}")
             summary.seed, summary.started = search.seed, earlier.started
             summary.seconds, summary.cpu_seconds = earlier.seconds, earlier.cpu_seconds
         note_doubts(summary, plan, (visit for _, visit in store.visits()))

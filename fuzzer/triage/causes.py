@@ -32,6 +32,10 @@ _WRONG_RESULTS: dict[str, str] = {
     Aspect.STRIDE: "gives wrong strides",
     Aspect.ALIAS: "returns a view where eager returns a new tensor",
     Aspect.ACCEPTS: "runs a call that eager refuses",
+    Aspect.OUT_OF_BOUNDS: "reaches outside a tensor",
+    Aspect.UNWRITTEN: "gives memory that nothing wrote",
+    Aspect.RACE: "depends on the order of a kernel's blocks",
+    Aspect.BLOCK_SIZE: "depends on a kernel's block size",
 }
 _ENDINGS: dict[str, str] = {Kind.RECURSION: "overflows the stack", Kind.TIMEOUT: "hangs", DIED: "kills its process"}
 _WORDS = {

@@ -1,5 +1,6 @@
 """Proves that this machine can compile, or says why it cannot."""
 
+import contextlib
 import functools
 import os
 import re
@@ -13,6 +14,7 @@ from torch._inductor.exc import InvalidCxxCompiler
 from fuzzer.model.errors import InputError
 from fuzzer.model.requests import ProveToolchain
 from fuzzer.model.vocabulary import FAKE_CUDA, is_gpu
+from fuzzer.torch_internals.interpreting.conditions import OutOfBounds
 from fuzzer.torch_internals.running import fake_cuda, toolchain
 from oracles.differential import describe, root_cause
 
@@ -46,7 +48,8 @@ def _compile_kernel(device: str) -> None:
         return
     from fuzzer.torch_internals.interpreting.compiling import interpreted  # it needs Triton
 
-    with fake_cuda.pretending(), interpreted():
+    # A kernel that runs and is wrong is for the cases to show.
+    with fake_cuda.pretending(), interpreted(), contextlib.suppress(toolchain.WrongResult, OutOfBounds):
         toolchain.compile_kernel("cpu")
 
 

@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 import triton.language as tl
+from torch._inductor.runtime import triton_helpers
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda_libdevice
 from triton.runtime import interpreter
@@ -63,7 +64,8 @@ def _changes() -> list[tuple[Any, str, Any]]:
     builder.__class__ = arithmetic.Builder
     builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
     scope = interpreter._patch_lang(mock.Mock(__globals__={"tl": tl, "core": tl.core}))
-    interpreter._patch_builtin(cuda_libdevice, builder, scope)
+    for module in (cuda_libdevice, triton_helpers):
+        interpreter._patch_builtin(module, builder, scope)
     changes = {(owner, name): getattr(owner, name) for owner, name, _ in scope._changes}
     scope.restore()
     changes |= {(libdevice, name): value for (owner, name), value in changes.items() if owner is cuda_libdevice}

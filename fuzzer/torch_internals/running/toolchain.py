@@ -33,6 +33,10 @@ def build_extension() -> None:
         ctypes.CDLL(builder.get_target_file_path()).python_major()
 
 
+class WrongResult(RuntimeError):
+    pass
+
+
 def compile_kernel(device: str) -> None:
     """Takes one addition through torch.compile, without the passes. Its constant is new, so no cache can answer."""
     constant, before = next(_constants), metrics.generated_kernel_count
@@ -46,7 +50,7 @@ def compile_kernel(device: str) -> None:
     if metrics.generated_kernel_count == before:
         raise RuntimeError("torch.compile generated no kernel. Does an environment variable switch it off?")
     if result.tolist() != [constant] * len(zeros):
-        raise RuntimeError(f"the kernel for 0 + {constant} gives {result[0].item()}")
+        raise WrongResult(f"the kernel for 0 + {constant} gives {result[0].item()}")
 
 
 def share_headers(folder: Path) -> None:
