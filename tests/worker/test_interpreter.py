@@ -141,7 +141,7 @@ def test_a_campaign_catches_each_kind(fusefuzz, tmp_path, monkeypatch, name):
     (tmp_path / "site/sitecustomize.py").write_text(in_workers)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=":")
     narrowed = ("--device", FAKE_CUDA, "--family", "kernels", "--dtype", "float32", "--level", "compile")
-    result = fusefuzz("run", *narrowed, "--cases", 3, "--seed", 1, "--workers", 1, "--no-minimize", "--out", "run")
+    result = fusefuzz("run", *narrowed, "--cases", 6, "--seed", 1, "--workers", 1, "--no-minimize", "--out", "run")
     assert result.returncode == 1
     finding = next(finding for finding in result.summary["findings"] if finding["kind"] == name)
     assert finding["interpreted"]

@@ -1,7 +1,9 @@
 """Where the interpreter's builder computes otherwise than a GPU, or not at all. These methods take its own's place."""
 
 import functools
+import re
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -46,6 +48,7 @@ fmax fmin fmod hypot isfinite isinf isnan lgamma log log10 log1p log2 nextafter 
 trunc"""
 _LIBDEVICE |= {name: getattr(torch, name, None) or getattr(torch.special, name) for name in _ALIKE.split()}
 
+_INSTRUCTION = re.compile(r"(rcp|fma|ex2|lg2)\.(?:approx|rn)(?:\.ftz)?\.f32 \$0, \$1(, \$2, \$3)?;")
 _numpy_type = functools.cache(interpreter._get_np_dtype)
 
 
@@ -118,8 +121,11 @@ class Builder(InterpreterBuilder):  # type: ignore[misc]
             raise Gap(f"libdevice's {name}")
         return _in_torch(function, operands, dtype)
 
-    def create_inline_asm(self, *_: Any) -> Any:
-        raise Gap("inline assembly")
+    def create_inline_asm(self, text: str, _: str, operands: Any, types: Any, *__: Any) -> Any:
+        if not (match := _INSTRUCTION.fullmatch(text)):
+            raise Gap("inline assembly")
+        result = _in_torch(_LIBDEVICE[{"ex2": "exp2", "lg2": "log2"}.get(match[1], match[1])], operands, tl.float32)
+        return SimpleNamespace(get_result=lambda _: result)
 
     def create_assert(self, condition: Any, message: str) -> None:
         if not condition:

@@ -7,6 +7,7 @@ import ast
 import contextlib
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -64,12 +65,13 @@ def _changes() -> list[tuple[Any, str, Any]]:
     builder.__class__ = arithmetic.Builder
     builder.options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
     scope = interpreter._patch_lang(mock.Mock(__globals__={"tl": tl, "core": tl.core}))
-    for module in (cuda_libdevice, triton_helpers):
-        interpreter._patch_builtin(module, builder, scope)
+    interpreter._patch_builtin(cuda_libdevice, builder, scope)
     changes = {(owner, name): getattr(owner, name) for owner, name, _ in scope._changes}
     scope.restore()
     changes |= {(libdevice, name): value for (owner, name), value in changes.items() if owner is cuda_libdevice}
     changes |= {(owner, f.__name__): f for owner in (tl, tl.core) for f in (folds.reduce, folds.associative_scan)}
+    helpers = (item for item in vars(triton_helpers).items() if getattr(item[1], "__triton_builtin__", None) is True)
+    changes |= {(triton_helpers, name): _as_compiled(f) for name, f in helpers if inspect.isfunction(f)}
     changes[JITFunction, "__call__"] = lambda function, *args, **kwargs: rewritten(function)(*args, **kwargs)
     changes[tl.tensor, "__index__"] = lambda tensor: int(tensor.handle.data.item())
     changes[tl.tensor, "__init__"] = shapes.initialize
@@ -79,6 +81,14 @@ def _changes() -> list[tuple[Any, str, Any]]:
     changes[interpreter, "_get_np_dtype"] = arithmetic.numpy_type
     changes[interpreter.TensorHandle, "__post_init__"] = lambda handle: None
     return [(owner, name, value) for (owner, name), value in changes.items()]
+
+
+def _as_compiled(builtin: Callable[..., Any]) -> Callable[..., Any]:
+    """Inductor's own builtins expect constants as the compiler has them."""
+    keywords = (
+        {"_semantic": semantic} if "_semantic" in inspect.signature(builtin, follow_wrapped=False).parameters else {}
+    )
+    return lambda *args: builtin(*(x if isinstance(x, tl.tensor) else tl.constexpr(x) for x in args), **keywords)
 
 
 class _Syntax:

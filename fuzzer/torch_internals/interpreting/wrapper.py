@@ -29,6 +29,7 @@ _EDITS = {
     r"\bdevice='cuda(:\d+)?'": "device='cpu'",
     r"torch\.ops\.aten\._addmm_activation\.default\(": "stand_in.addmm_activation(",
     r"extern_kernels\.(b?mm)_dtype\(": r"stand_in.wide_product('\1', ",
+    r"extern_kernels\._weight_int8pack_mm\(": "stand_in.int8_product(",
     r"async_compile\.(size_hint_)?multi_kernel\(": "stand_in.multi_kernel(",
 }
 _ALLOCATED = re.compile(r"\s*(\w+) = ")
@@ -61,6 +62,13 @@ def multi_kernel(*_: Any, **__: Any) -> None:
 
 def wide_product(name: str, first: Tensor, second: Tensor, out_dtype: torch.dtype, out: Tensor) -> None:
     getattr(extern_kernels, name)(first.to(out_dtype), second.to(out_dtype), out=out)
+
+
+def int8_product(first: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    """The CPU's kernel needs aligned sizes, and CUDA's does not."""
+    if scales.shape != weight.shape[:1]:
+        raise RuntimeError("_weight_int8pack_mm takes one scale for each row of the weight, in one dimension")
+    return (first.float() @ weight.float().T * scales.float()).to(first.dtype)
 
 
 def _allocate(*args: Any) -> Any:

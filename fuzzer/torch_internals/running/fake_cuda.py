@@ -23,6 +23,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.operators import name_of
 
 _CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
+_INDICES = (int, slice, torch.SymInt, torch.Tensor)
 _ADDMM_ACTIVATION = (
     torch.ops.aten._addmm_activation.default,
     torch.ops.aten._addmm_activation,
@@ -94,6 +95,7 @@ def _decomposed_for_cuda(original: Callable[..., Any], mode: Any, operator: Any,
 def _joint_passes(original: Callable[..., Any], module: GraphModule, *args: Any, **kwargs: Any) -> Any:
     """Patterns for training differentiate what they match, which takes a CUDA context."""
     trains = any(node.name.startswith("tangents") for node in module.graph.find_nodes(op="placeholder"))
+    _relabel(module.graph, _CPU)  # the inner values of CUDA's decompositions
     with contextlib.nullcontext() if trains else labelled_cuda(module.graph):
         return original(module, *args, **kwargs)
 
@@ -120,25 +122,41 @@ def _on_cuda_only(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def __getitem__(tensor: Any, index: Any) -> Any:
-    parts, dim = index if isinstance(index, tuple) else (index,), 0
-    if not all(part is None or part is ... or isinstance(part, int | slice | torch.SymInt) for part in parts):
-        return torch.Tensor.__getitem__(tensor, index)
+    view, indices = _split_index(tensor, index)
+    return torch.ops.aten.index.Tensor(view, indices) if indices else view
+
+
+def __setitem__(tensor: Any, index: Any, value: Any) -> None:
+    view, indices = _split_index(tensor, index)
+    if not isinstance(value, torch.Tensor):
+        value = view.new_full((), value)
+    torch.ops.aten.index_put_.default(view, indices, value) if indices else copy_(view, value)
+
+
+def _split_index(tensor: Any, index: Any) -> tuple[Any, list[Any]]:
+    """The view that numbers and slices select, and what `aten.index` is to take from it."""
+    parts, dim, indices = index if isinstance(index, tuple) else (index,), 0, list[Any]()
+    if not all(part is None or part is ... or isinstance(part, _INDICES) for part in parts):
+        return torch.Tensor.__getitem__(tensor, index), []
     for position, part in enumerate(parts):
         if part is ...:
-            dim = tensor.dim() - sum(later is not None for later in parts[position + 1 :])
+            dim = tensor.dim() - sum(map(_dims_taken, parts[position + 1 :]))
         elif part is None:
             tensor, dim = tensor.unsqueeze(dim), dim + 1
         elif isinstance(part, slice):
             if part != slice(None):
                 tensor = torch.ops.aten.slice.Tensor(tensor, dim, part.start, part.stop, part.step or 1)
             dim += 1
+        elif isinstance(part, torch.Tensor):
+            taken = sum(1 if each is None else _dims_taken(each) for each in indices)
+            indices, dim = [*indices, *[None] * (dim - taken), part], dim + _dims_taken(part)
         else:
             tensor = tensor.select(dim, part)
-    return tensor
+    return tensor, indices
 
 
-def __setitem__(tensor: Any, index: Any, value: Any) -> None:
-    (torch.ops.aten.copy_.default if isinstance(value, torch.Tensor) else torch.fill_)(tensor[index], value)
+def _dims_taken(part: Any) -> int:
+    return part.dim() if isinstance(part, torch.Tensor) and part.dtype is torch.bool else part is not None
 
 
 def copy_(tensor: Any, source: Any, non_blocking: bool = False) -> Any:
