@@ -12,7 +12,7 @@ from fuzzer.model.vocabulary import is_gpu
 from oracles import Status
 
 EVERY, EVERY_ON_GPU, DEFERRED_EVERY = 60, 4, 3
-WAITING_PER_PATTERN = 16
+WAITING_PER_PATTERN = 24
 URGENT, KERNELS = "(urgent)", "(kernels)"
 MAX_NODES = 48
 TURNS_OF_KERNELS = 4  # for one of any other kind of case

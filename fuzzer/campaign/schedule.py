@@ -24,7 +24,7 @@ LEAN_TRIAGE_SHARE = 0.3
 # What one more task is taken to cost, which keeps dear ones from a run's first seconds.
 TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
 TYPICAL_SECONDS |= {Work.OLD_FAULTS: 3.0, Work.GROWTH: 5.0}
-MAX_BATCH, SECONDS_LEFT_PER_CASE = 16, 2.5
+MAX_BATCH, SECONDS_LEFT_PER_CASE = 32, 2.5
 SCALE_NEEDS_SECONDS = 120.0
 SHRINK_SECONDS = 60.0
 # Near the end there is no time to shrink and confirm another finding.

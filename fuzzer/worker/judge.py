@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fuzzer.model.case import Case
+from fuzzer.model.operators import may_draw
 from fuzzer.model.outcomes import GAP, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
@@ -71,7 +72,8 @@ def judge(probe: Probe, earlier: Compiled | None = None) -> Outcome:
         if probe.is_interpreted and probe.compares and verdict.status is Status.PASSED and not is_refused:
             verdict, call, conditions = checks.failure() or (verdict, call, conditions)
         if verdict.status is Status.PASSED and probe.screening and recording.fired and not is_refused:
-            for other in datasets.variants(case):
+            is_dear = probe.is_interpreted and any(map(may_draw, case.nodes))  # each takes dozens of runs
+            for other in () if is_dear else datasets.variants(case):
                 if (found := calls.compare(other, eager, compiled, oracle_time)[0]).failed:
                     verdict, variant = found, other
                     break

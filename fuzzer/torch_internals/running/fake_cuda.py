@@ -72,7 +72,7 @@ def pretending() -> Iterator[None]:
         ):
             if hasattr(owner, name):
                 stack.enter_context(mock.patch.object(owner, name, lambda *_, answer=answer, **__: answer))
-        for method in (__getitem__, __setitem__, copy_, contiguous):
+        for method in (__getitem__, __setitem__, __invert__, copy_, contiguous):
             stack.enter_context(mock.patch.object(FakeTensor, method.__name__, _on_cuda_only(method), create=True))
         yield
 
@@ -157,6 +157,10 @@ def _split_index(tensor: Any, index: Any) -> tuple[Any, list[Any]]:
 
 def _dims_taken(part: Any) -> int:
     return part.dim() if isinstance(part, torch.Tensor) and part.dtype is torch.bool else part is not None
+
+
+def __invert__(tensor: Any) -> Any:
+    return tensor.bitwise_not()
 
 
 def copy_(tensor: Any, source: Any, non_blocking: bool = False) -> Any:
