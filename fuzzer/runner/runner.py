@@ -9,7 +9,7 @@ from fuzzer.model.case import Case, Ref
 from fuzzer.model.errors import InputError, Stopped, WorkerLost, unknown
 from fuzzer.model.events import Rewrite
 from fuzzer.model.operators import is_custom
-from fuzzer.model.outcomes import DIED, IN_ORACLES, TOO_COSTLY, Failure, Origin, Outcome, Values
+from fuzzer.model.outcomes import DIED, GAP, IN_ORACLES, TOO_COSTLY, Failure, Origin, Outcome, Values
 from fuzzer.model.passes import ADDMM_ACTIVATION, Catalog, CustomPass, PassForm, built_in_passes
 from fuzzer.model.requests import (
     CollectEnvironment,
@@ -48,8 +48,11 @@ class Runner:
 
     def probe(self, case: Case, route: Route, fresh: bool = False, **options: Any) -> Outcome:
         """Judge a case. A dead or stuck worker is a failure of the case, unless the oracles were at work."""
+        probe = Probe(case, route, self.passes_of(case), **options)
+        if probe.is_interpreted and self.catalog.no_interpreter:
+            return Outcome(Status.INCONCLUSIVE, detail=GAP + self.catalog.no_interpreter)
         try:
-            return self.executor.run(Probe(case, route, self.passes_of(case), **options), fresh)
+            return self.executor.run(probe, fresh)
         except WorkerLost as lost:
             if lost.from_outside:
                 return Outcome(Status.INCONCLUSIVE, detail=lost.reason)
