@@ -52,7 +52,7 @@ def origin(error: BaseException | None, generates_code: bool) -> Origin:
     if error is None:
         return Origin.GENERATED_CODE
     files = [frame.filename for frame in traceback.extract_tb(root_cause(error).__traceback__)]
-    if any("_inductor/codegen/" in file or "output_code" in file or "codecache" in file for file in files):
+    if any(part in file for file in files for part in ("_inductor/codegen/", "output_code", "codecache", "/triton/")):
         return Origin.GENERATED_CODE
     return Origin.LOWERING if any(file.endswith(_LOWERING_FILES) for file in files) else Origin.DECOMPOSITION
 

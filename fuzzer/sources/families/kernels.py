@@ -41,8 +41,8 @@ def _extend(s: Strand, count: int, only: ModuleType | None = None) -> None:
             _give(s)
 
 
-@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=0.5)
-@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=2.0, needs_gpu=True)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=1.5)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, weight=6.0, needs_gpu=True)
 def strands(b: Builder) -> None:
     known: list[End] = []
     exact = set(b.setting.dtypes) == set(FLOATS)

@@ -63,7 +63,8 @@ def pretending() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(wrapping(proxy_tensor, "maybe_handle_decomp", _decomposed_for_cuda))
         stack.enter_context(wrapping(compile_fx, "_recursive_joint_graph_passes", _joint_passes))
-        stack.enter_context(wrapping(joint_graph, "constant_fold_uniform_value", _folded_on_cpu))
+        for step in ("__init__", "run"):
+            stack.enter_context(wrapping(joint_graph.UniformValueConstantFolder, step, _folded_on_cpu))
         for owner, name, answer in (
             (pre_grad, "is_cpu_device", False),
             (pad_mm, "has_triton", True),
@@ -100,13 +101,14 @@ def _joint_passes(original: Callable[..., Any], module: GraphModule, *args: Any,
         return original(module, *args, **kwargs)
 
 
-def _folded_on_cpu(original: Callable[..., Any], module: GraphModule) -> Any:
+def _folded_on_cpu(original: Callable[..., Any], folder: Any, *args: Any, **kwargs: Any) -> Any:
     """It computes with real tensors."""
+    module = args[0] if args else folder.module
     if not any(getattr(node.meta.get("val"), "fake_device", None) == CUDA for node in module.graph.nodes):
-        return original(module)
+        return original(folder, *args, **kwargs)
     _relabel(module.graph, _CPU)
     try:
-        return original(module)
+        return original(folder, *args, **kwargs)
     finally:
         _relabel(module.graph, CUDA)
 
