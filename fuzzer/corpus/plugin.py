@@ -15,8 +15,8 @@ import pytest
 NOTE = "fusefuzz"
 SNIFFED_BYTES = 1 << 14
 _ENTRY_NAME = re.compile(
-    r"\w+-(crash|values|dtype|shape|stride|alias|mutation|gradient|accepts-invalid|timeout|recursion|growth)"
-    r"-[0-9a-f]{6}"
+    r"\w+-(crash|values|dtype|shape|stride|alias|mutation|gradient|accepts-invalid|timeout|recursion|growth"
+    r"|out-of-bounds|unwritten|race|block-size)-[0-9a-f]{6}"
 )
 
 

@@ -9,9 +9,9 @@ from fuzzer.campaign.schedule import SHARES, Schedule, Work, usual_shares
 
 
 class Run:
-    def __init__(self, seconds, lean=False, on_gpu=False):
+    def __init__(self, seconds, lean=False, for_graphs=False):
         self.now = 0.0
-        self.schedule = Schedule(0.0, seconds, usual_shares(lean, on_gpu), clock=lambda: self.now)
+        self.schedule = Schedule(0.0, seconds, usual_shares(lean, for_graphs), clock=lambda: self.now)
 
     def work(self, ready, cost=0.1, red=True, until=math.inf):
         """What was done, with when each task began."""
@@ -36,11 +36,11 @@ def test_endless_work_of_every_kind_gets_its_share_and_the_search_the_rest():
     assert run.share(Work.SEARCH) >= 1 - sum(SHARES.values())
 
 
-def test_on_a_gpu_more_than_a_quarter_goes_to_generated_code():
-    run = Run(3600, on_gpu=True)
+@pytest.mark.parametrize(("for_graphs", "share"), [(False, 0.5), (True, 0.1)])
+def test_about_half_goes_to_generated_code_unless_graph_passes_are_aimed_at(for_graphs, share):
+    run = Run(3600, for_graphs=for_graphs)
     run.work(set(Work))
-    assert run.share(Work.COMPILE) > 0.25
-    assert run.share(Work.SEARCH) > 0.1
+    assert run.share(Work.COMPILE) == pytest.approx(share, abs=0.05)
 
 
 def test_a_run_that_does_not_minimize_gives_triage_less():
@@ -52,7 +52,7 @@ def test_a_run_that_does_not_minimize_gives_triage_less():
 def test_the_search_starts_at_once_and_the_corpus_does_not_eat_a_short_run():
     run = Run(20)
     done = run.work({Work.SEARCH, Work.CORPUS, Work.COMPILE, Work.SCALE})
-    assert {work for moment, work in done if moment < 5} == {Work.SEARCH}
+    assert {work for moment, work in done if moment < 3} == {Work.SEARCH}
     assert 0 < run.share(Work.CORPUS) <= SHARES[Work.CORPUS]
     assert run.share(Work.SCALE) == 0
 

@@ -33,7 +33,8 @@ def scripted(compiled, control, fuller=Route.COMPILE):
             raise Stopped
         return outcome
 
-    return SimpleNamespace(probe=probe, catalog=SimpleNamespace(targets={}, confirming_device=lambda device: device))
+    catalog = SimpleNamespace(targets={}, confirming_device=lambda device: device, runs_kernels=bool)
+    return SimpleNamespace(probe=probe, catalog=catalog)
 
 
 def confirmed(runner, compiles=True):

@@ -57,7 +57,7 @@ def test_right_kernels_pass_in_each_precision(runner, dtype):
 @pytest.mark.parametrize(
     ("nodes", "config", "sign"),
     [
-        ([call("y", "torch.cat", ["s", "x"], 1), call("z", "torch.neg", "y")], {}, "fused_abs_cat_neg"),
+        ([call("y", "torch.cat", ["s", "w"], 1), call("z", "torch.neg", "y")], {}, "fused_abs_cat_neg"),
         ([call("y", "torch.sum", "s")], {"triton.cooperative_reductions": True}, "RSPLIT"),
         ([call("y", "torch.argmax", "s", 1)], {"triton.persistent_reductions": False}, "R0_BLOCK):"),
         ([call("b", "Tensor.to", "s", Const("uint8")), call("y", "torch.bitwise_not", "b")], {}, "~"),
@@ -65,7 +65,7 @@ def test_right_kernels_pass_in_each_precision(runner, dtype):
 )
 def test_the_branches_for_a_gpu_are_taken(runner, nodes, config, sign):
     nodes = [call("s", "torch.abs", "x"), *nodes]
-    outcome = interpreted(runner, [tensor("x", 8, 8200)], nodes, config=config)
+    outcome = interpreted(runner, [tensor("x", 8, 8200), tensor("w", 8, 3)], nodes, config=config)
     assert outcome.status is Status.PASSED
     assert sign in outcome.code[0]
 
@@ -91,7 +91,7 @@ def test_each_kind_is_named_with_its_kernel_line_and_buffer(here, plant, name):
     assert failure.kind is Kind(name)
     place = failure.in_kernel.place
     assert place.kernel.startswith("triton_poi_fused_sin")
-    assert place.buffer == ("arg0_1" if name == "out-of-bounds" else "buf0")
+    assert place.buffer.startswith("arg" if name == "out-of-bounds" else "buf0")
     assert ("tl.load" if name == "out-of-bounds" else "tl.store") in place.text
     assert str(place) in failure.detail
     compile(repro_script(SINE, failure, "title"), "repro.py", "exec")

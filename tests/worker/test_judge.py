@@ -121,7 +121,7 @@ def test_a_later_call_is_judged(runner):
 def judged_with_eager(monkeypatch, misaligned, case):
     """`misaligned` stands for what eager's kernel of relu does with such an operand."""
     monkeypatch.setattr(program, "function_of", lambda _: lambda x: misaligned(x) if x.storage_offset() else x.relu())
-    monkeypatch.setattr(routes, "compiler", lambda *_: contextlib.nullcontext(torch.relu))
+    monkeypatch.setattr(routes, "compiler", lambda *_, **__: contextlib.nullcontext(torch.relu))
     return judge(Probe(case, Route.TRACE))
 
 
@@ -152,7 +152,7 @@ def sixth(x: torch.Tensor, error: float) -> torch.Tensor:
 @pytest.mark.parametrize(("error", "origin"), [(3e-8, None), (1e-3, Origin.EAGER)])
 def test_an_error_of_eager_counts_beyond_the_default_tolerances_and_fails_no_run(monkeypatch, error, origin):
     monkeypatch.setattr(program, "function_of", lambda _: lambda x: sixth(x, error))
-    monkeypatch.setattr(routes, "compiler", lambda *_: contextlib.nullcontext(lambda x: x / 6))
+    monkeypatch.setattr(routes, "compiler", lambda *_, **__: contextlib.nullcontext(lambda x: x / 6))
     case = case_of([tensor("x", 8, offset=1, dtype="float64")], [call("y", "torch.relu", "x")])
     failure = judge(Probe(case, Route.TRACE)).failure
     assert (failure and failure.origin) is origin
