@@ -216,7 +216,8 @@ class Campaign:
 
     def _batch_size(self) -> int:
         """Few cases are shared among the workers."""
-        return min(self._schedule.batch_size, math.ceil((self._plan.cases or 1 << 30) / len(self._threads)))
+        most = self._schedule.batch_size if self._referee.sample.batches else 1
+        return min(most, math.ceil((self._plan.cases or 1 << 30) / len(self._threads)))
 
     def _screen(self, picks: Sequence[_Pick]) -> None:
         """Only at the compile level are there several."""

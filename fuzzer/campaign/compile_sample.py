@@ -35,10 +35,12 @@ class _Queue(NamedTuple):
 class CompileSample:
     """Not thread-safe. Lowering patterns can fire nowhere else, so each gets turns of its own, on each device.
 
-    In a run with no time limit, the sample depends only on the cases' numbers.
+    In a run with no time limit, the sample depends only on the cases' numbers. If it `batches`, cases for C++ are
+    taken several at a time. A device's `costs` make its turns rarer.
     """
 
-    def __init__(self, catalog: Catalog, limited: bool, every: int = EVERY) -> None:
+    def __init__(self, catalog: Catalog, limited: bool, every: int = EVERY, batches: bool = False) -> None:
+        self.batches, self.costs = batches, dict[str, float]()
         self._catalog, self._limited, self._every = catalog, limited, every
         self._waiting: defaultdict[_Queue, deque[Waiting]] = defaultdict(
             lambda: deque(maxlen=WAITING_PER_PATTERN if limited else None)
@@ -74,7 +76,7 @@ class CompileSample:
         queues = list(self._waiting)
         while len(taken) < most and (queues := [queue for queue in queues if self._waiting[queue]]):
             queue = min(queues, key=self._turns.__getitem__)
-            self._turns[queue] += 1 / TURNS_OF_KERNELS if queue.name == KERNELS else 1
+            self._turns[queue] += self.costs.get(queue.device, 1.0) / (TURNS_OF_KERNELS if queue.name == KERNELS else 1)
             taken.append(self._waiting[queue].popleft())
             queues = [other for other in queues if other.device == queue.device == "cpu"]
         return taken

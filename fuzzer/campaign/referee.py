@@ -136,7 +136,8 @@ class AgainstEager:
         self.entries = deque(e for e in setting.entries_to_replay(compiles=False) if not e.was_tried_on(source))
         selection, targets = plan.search.selection, runner.catalog.targets
         aims_at_graphs = setting.names_passes and not any(targets[name].compile_only for name in selection.passes)
-        self.sample = CompileSample(runner.catalog, plan.is_limited, 1 if plan.is_limited else EVERY)
+        every = 1 if plan.is_limited else EVERY
+        self.sample = CompileSample(runner.catalog, plan.is_limited, every, batches=not plan.search.coverage)
         self.shares = usual_shares(not plan.minimize, aims_at_graphs and not any(map(is_gpu, selection.devices)))
         self.epoch, self.is_exclusive = guidance.EPOCH, setting.names_passes
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
@@ -78,6 +78,9 @@ class Reviewer:
         selection, anywhere = plan.search.selection, brief.needs_compiling or brief.has_shared_code
         unaimed = dataclasses.replace(selection, passes=(), patterns=())
         self._unaimed = Mixer(runner, unaimed, setting.corpus) if brief.has_shared_code and selection.passes else None
+        is_open = brief.needs_compiling and not (selection.families or selection.examples)
+        self._kernels = Mixer(runner, dataclasses.replace(unaimed, families=("kernels",))) if is_open else None
+        self._compiled: defaultdict[str, list[bool]] = defaultdict(list)  # by device, whether each ran the change
         for mixer in filter(None, (self._mixer, self._unaimed)):
             mixer.thrifty = True
         self.sample = CompileSample(runner.catalog, plan.is_limited, every=1)
@@ -94,7 +97,9 @@ class Reviewer:
         return self._causes.findings()
 
     def case(self, number: int, parent: Genome | None, has_lead: bool) -> Made:
-        if self._unaimed and number % UNAIMED_EVERY == 0:
+        if self._kernels and number % 2:
+            made = self._kernels.case(self._search.seed, number)
+        elif self._unaimed and number % UNAIMED_EVERY == 0:
             made = self._unaimed.case(self._search.seed, number // UNAIMED_EVERY)
         else:
             made = self._mixer.case(self._search.seed, number, parent, has_lead)
@@ -121,6 +126,9 @@ class Reviewer:
         right = not (is_new or hides_others(head.failure)) if head.failure else head.status is Status.PASSED
         with self._lock:
             self._tally.add(head, base, stays)
+            if route is Route.COMPILE and self._brief.needs_compiling:
+                (ran := self._compiled[case.device]).append(self._brief.may_have_run(head))
+                self.sample.costs[case.device] = ((len(ran) + 0.5) / (sum(ran) + 0.5)) ** 2
             if self._plan.cases is None and any(rewrite.name in self._mixer.under_test for rewrite in head.fired):
                 self._growth.offer(case, head)
         features = head.branches | {f"before {jump}" for jump in base.branches}
