@@ -283,3 +283,12 @@ def test_a_graph_that_only_runs_under_a_transform_has_no_verdict():
         torch.vmap(torch.compile(lambda x: x.sin(), backend="eager"))(torch.ones(2, 2))
     assert (seen.judged, seen.wrong) == (0, [])
     assert "only under a transform" in seen.doubts[0]
+
+
+def test_a_function_that_fills_a_buffer_of_its_own_at_each_call():
+    buffer = torch.empty(4)
+    compiled = torch.compile(lambda x: buffer.copy_(x * 2), backend="aot_eager")
+    with judged() as seen:
+        for _ in range(3):
+            compiled(torch.randn(4))
+    assert (seen.judged, seen.wrong, seen.doubts) == (3, [], [])

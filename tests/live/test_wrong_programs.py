@@ -122,6 +122,15 @@ def test_a_result_that_shares_memory_with_an_input():
     assert seen.wrong[0].kind is Kind.ALIAS
 
 
+def test_a_result_that_the_next_call_overwrites():
+    buffer = torch.empty(4)
+    compiled = torch.compile(lambda x: x * 2, backend=after(lambda results, args: [buffer.copy_(results[0])]))
+    with judged() as seen:
+        for _ in range(2):
+            compiled(torch.randn(4))
+    assert complaint(seen).endswith("it overwrites the result of an earlier call")
+
+
 def test_gradients_of_the_programs_own_loss():
     backend, model = wrong_backward(aten.cos.default, aten.sin.default), nn.Linear(4, 4)
     with judged() as seen:

@@ -27,10 +27,12 @@ from fuzzer.worker.live.holders import is_library
 from fuzzer.worker.live.sampling import Sampler
 from fuzzer.worker.live.score import Reporter, Score
 from fuzzer.worker.live.snapshot import Snapshot, Unrepeatable
+from fuzzer.worker.live.storages import EarlierResults
 from oracles import Kind, Status, Verdict
 
 MAX_WRONG_CALLS = 3  # of one function; later ones would say the same
 _OVERRUN = "generated code writes past the end of a buffer"
+_OVERWRITES = "it overwrites the result of an earlier call"
 
 
 @dataclass
@@ -38,6 +40,7 @@ class _Site:
     """What is known of one compiled function, graph or package. `obstacle` says why eager cannot run it."""
 
     sampler: Sampler = field(default_factory=Sampler)
+    results: EarlierResults = field(default_factory=EarlierResults)
     calls: int = 0
     wrong: int = 0
     obstacle: str = ""
@@ -180,6 +183,7 @@ class Session:
             snapshot = Snapshot(compiled.reference, args, kwargs, names, switches)
             call.comparison = CallComparison(snapshot, compiled.form)
             site.sampler.watch(snapshot)
+            site.results.before_call()
             self._mark_judged(call)
         except Unrepeatable as reason:
             site.obstacle = str(reason)
@@ -243,8 +247,9 @@ class Session:
             verdict = comparison.of_result(result, call.has_drawn)
         except Unrepeatable as reason:
             verdict, call.site.obstacle = Verdict(Status.INCONCLUSIVE, detail=str(reason)), str(reason)
-        if call.has_overrun and not verdict.failed:
-            verdict = Verdict(Status.FAILED, Kind.MUTATION, _OVERRUN, outline=_OVERRUN)
+        overwrites = call.site.results.were_overwritten(result, comparison.snapshot.storages)
+        if not verdict.failed and (harm := _OVERRUN if call.has_overrun else _OVERWRITES * overwrites):
+            verdict = Verdict(Status.FAILED, Kind.MUTATION, harm, outline=harm)
         self._conclude(call, verdict)
         roots, comparison.roots = comparison.roots, {}
         if comparison.is_random:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import weakref
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass, transform_subclass
+from torch.utils._pytree import tree_leaves
 
 from fuzzer.torch_internals.capturing.eager_state import unobserved
 from oracles.observation import dense_parts
@@ -109,6 +111,28 @@ class Storages:
         finally:
             for storage, contents in later:
                 _assign(storage, contents)
+
+
+class EarlierResults:
+    """The storages that one function's last judged call gave, while they live. CUDA graphs may reuse theirs."""
+
+    def __init__(self) -> None:
+        self._storages: list[weakref.ref[UntypedStorage]] = []
+        self._checksums: list[int] = []
+
+    def note(self, result: Any) -> None:
+        tensors = (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor) and leaf.is_cpu)
+        self._storages = [weakref.ref(storage) for tensor in tensors for storage in storages_of(tensor)]
+
+    def before_call(self) -> None:
+        self._checksums = [0 if (storage := each()) is None else _checksum(storage) for each in self._storages]
+
+    def were_overwritten(self, result: Any, judged: Storages) -> bool:
+        """By a call that gave them again. Those that it can reach are `judged` as its other effects are."""
+        earlier = [(each(), checksum) for each, checksum in zip(self._storages, self._checksums, strict=False)]
+        self.note(result)
+        again = {storage._cdata for each in self._storages if (storage := each()) is not None and storage not in judged}
+        return any(old is not None and old._cdata in again and _checksum(old) != checksum for old, checksum in earlier)
 
 
 def _is_usable(kept: _Kept) -> bool:
