@@ -27,8 +27,10 @@ from oracles import Kind
 
 # One case in so many is wide or deep. It is more while no pass under test has fired, since size may be what it takes.
 LARGE_EVERY, LARGE_EVERY_WITHOUT_LEAD, PATIENCE = 90, 12, 150
-# A run starts by going through all patterns a few times, unedited, in one case of every so many.
-SWEEPS, SWEEP_EVERY = 3, 4
+# A large case that is traced takes as long as a hundred others. Unless passes are named, one in so many is kept.
+TRACED_LARGE_EVERY = 4
+# A run starts by going through all patterns, unedited, in one case of every so many. Named ones come a few times.
+NAMED_SWEEPS, SWEEP_EVERY = 3, 4
 # One instance in so many is in float32, in which most patterns are registered.
 PLAIN_EVERY = 4
 MAX_EDITS, MAX_ENLARGED_COST, DRAWS = 5, 7, 8
@@ -75,7 +77,8 @@ class Mixer:
         self._seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
         self._shares = self._weigh_sources()
         likeliest = sorted(filter(self._is_promising, self._patterns), key=self._patterns.__getitem__)
-        self._sweep = [*{source.split(" ", 2)[2]: source for source in likeliest}.values()][::-1] * SWEEPS
+        self._sweep = [*{source.split(" ", 2)[2]: source for source in likeliest}.values()][::-1]
+        self._sweep *= NAMED_SWEEPS if self._named else 1
         self._sweep *= PATTERNS in self._shares and not selection.custom
 
     @property
@@ -93,7 +96,10 @@ class Mixer:
         families = self._selection.families
         may_be_large = not families or LARGE in families
         if families == (LARGE,) or (may_be_large and choice.randrange(every * (THRIFT if self.thrifty else 1)) == 0):
-            return self._large(seed, index, parent, choice)
+            large = self._large(seed, index, parent, choice)
+            is_cheap = screening_route(large.case, self._runner.catalog) is Route.PRE_GRAD
+            if families or self._named or is_cheap or choice.randrange(TRACED_LARGE_EVERY) == 0:
+                return large
         made = (parent and self._relative(seed, index, parent, choice)) or self._fresh(seed, index, choice)
         if self.thrifty and self._is_dear(made.case) and choice.randrange(THRIFT) > 1:
             return min(made, self._fresh(seed, -(index + 1) * DRAWS, choice), key=lambda each: _cost(each.case))
