@@ -72,3 +72,11 @@ def test_a_statistic_that_is_also_a_weight_gives_no_verdict():
         return lambda x, mean, var: F.batch_norm(x, mean, var, mean.clone() if early else mean, None, True)
 
     assert compare(normed(False), normed(True), maker((4, 3), (3,), (3,))).status is Status.INCONCLUSIVE
+
+
+@pytest.mark.parametrize(("error", "status"), [(0.0, Status.PASSED), (1e-12, Status.FAILED)])
+def test_linspace_may_round_near_zero_as_its_ends_do(error, status):
+    def spelled_out():
+        return torch.arange(16, dtype=torch.float64) * (2.5 / 15) - 1 + error
+
+    assert compare(lambda: torch.linspace(-1, 1.5, 16, dtype=torch.float64), spelled_out, list).status is status

@@ -28,7 +28,7 @@ from triton.runtime.jit import mangle_type
 from fuzzer.model.outcomes import InKernel, KernelLine
 from fuzzer.torch_internals.capturing.eager_state import unobserved
 from fuzzer.torch_internals.interpreting import blocks, conditions, language
-from fuzzer.torch_internals.interpreting.conditions import DeviceAssertion, Gap, OutOfBounds
+from fuzzer.torch_internals.interpreting.conditions import Conditions, DeviceAssertion, Gap, OutOfBounds
 from fuzzer.torch_internals.interpreting.memory import Buffer, Memory, Site
 
 # Launches of up to so many bytes are remembered, and so many of them.
@@ -99,11 +99,7 @@ class Kernel:
         return dict(zip([*names, *extra], args, strict=True))
 
     def _remembered(
-        self,
-        arguments: dict[str, Any],
-        buffers: dict[int, Buffer],
-        sizes: dict[str, int],
-        wanted: conditions.Conditions,
+        self, arguments: dict[str, Any], buffers: dict[int, Buffer], sizes: dict[str, int], wanted: Conditions
     ) -> _Launch:
         if sum(buffer.end - buffer.start for buffer in buffers.values()) > REMEMBERED_BYTES:
             return self._launch(arguments, buffers, sizes, wanted)
@@ -120,11 +116,7 @@ class Kernel:
         return launch
 
     def _launch(
-        self,
-        arguments: dict[str, Any],
-        buffers: dict[int, Buffer],
-        sizes: dict[str, int],
-        wanted: conditions.Conditions,
+        self, arguments: dict[str, Any], buffers: dict[int, Buffer], sizes: dict[str, int], wanted: Conditions
     ) -> _Launch:
         function = language.rewritten(self._tuner.fn)
         outputs = [i for i, name in enumerate(arguments) if i in buffers and not name.startswith("in_ptr")]
