@@ -122,6 +122,15 @@ def test_a_result_that_shares_memory_with_an_input():
     assert seen.wrong[0].kind is Kind.ALIAS
 
 
+@pytest.mark.parametrize("updates", [False, True])
+def test_a_view_that_has_become_a_copy_counts_once_it_is_updated(updates):
+    compiled = torch.compile(lambda x: x.t(), backend=after(lambda results, args: [results[0].clone()]))
+    with judged() as seen:
+        result = compiled(torch.randn(2, 3))
+        result.add_(1) if updates else result.add(1)
+    assert [wrong.kind for wrong in seen.wrong] == [Kind.ALIAS] * updates
+
+
 def test_a_result_that_the_next_call_overwrites():
     buffer = torch.empty(4)
     compiled = torch.compile(lambda x: x * 2, backend=after(lambda results, args: [buffer.copy_(results[0])]))

@@ -35,6 +35,7 @@ class CallComparison:
 
     A package's results may have other strides, and only a function answers for Python's state.
     Afterwards it is `inexact` if the two differed by more than a last place, and `is_random` if they drew apart.
+    `copies` are results that in eager lie in the program's own memory, which matters only if it updates them.
     """
 
     def __init__(self, snapshot: Snapshot, form: Form) -> None:
@@ -42,6 +43,7 @@ class CallComparison:
         self.eager = EagerRun(snapshot)
         self.inexact = self.is_random = False
         self.roots: dict[str, Tensor] = {}
+        self.copies: dict[str, Tensor] = {}
 
     def of_result(self, result: Any, graphs_drew: bool) -> Verdict:
         """After the real call. Eager may differ by asking `is_compiling`, so it gets a second try with the answer."""
@@ -126,6 +128,8 @@ class CallComparison:
         labels = [k for k, want in expected.values.items() if RESULT in k and isinstance(want, Tensor)]
         if shared := [label for label in labels if label in actual.shared - expected.shared]:
             return _wrong(Kind.ALIAS, f"{shared[0]} shares memory with an input; in eager it does not")
+        copied = (label for label in labels if label in expected.shared - actual.shared)
+        self.copies = {label: got for label in copied if isinstance(got := actual.values.get(label), Tensor)}
         labels = [label for label in labels if label not in expected.shared and label in actual.values]
         sides = [Observation([], [side.values[label] for label in labels], [], labels) for side in (expected, actual)]
         wrong = check_aliasing(*sides) or check_strides(*sides)

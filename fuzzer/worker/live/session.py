@@ -8,6 +8,7 @@ import sys
 import threading
 import traceback
 import weakref
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,6 +32,7 @@ from fuzzer.worker.live.storages import EarlierResults
 from oracles import Kind, Status, Verdict
 
 MAX_WRONG_CALLS = 3  # of one function; later ones would say the same
+MAX_COPIES = 8  # so many results are watched for an update
 _OVERRUN = "generated code writes past the end of a buffer"
 _OVERWRITES = "it overwrites the result of an earlier call"
 
@@ -95,6 +97,7 @@ class Session:
         self._sites = weakref.WeakKeyDictionary[Compiled, _Site]()
         self._thread, self._lock, self._process = _Thread(), threading.RLock(), os.getpid()
         self._twins: list[tuple[Sighting, set[int]]] = []
+        self._copies: deque[tuple[str, str, torch.Tensor, object]] = deque()
         self._unjudged: dict[Compiled, str] = {}
         self._is_open, self._has_reset = True, False
 
@@ -135,6 +138,7 @@ class Session:
             if Session._run.__code__ not in codes:
                 self._score.record("compiled code outside a call", failures.of_exception(error))
                 self._transcript.suspect_last_graph()
+        self._judge_copies(0)
         while self._twins:
             sighting, written = self._twins.pop(0)
             gc.collect()  # the program's gradients may be gone by now
@@ -252,6 +256,9 @@ class Session:
             verdict = Verdict(Status.FAILED, Kind.MUTATION, harm, outline=harm)
         self._conclude(call, verdict)
         roots, comparison.roots = comparison.roots, {}
+        self._copies += [(call.name, k, x, eager_state.versions_of([x])) for k, x in comparison.copies.items()]
+        comparison.copies = {}
+        self._judge_copies(MAX_COPIES)
         if comparison.is_random:
             self._plan_twins(call)
         call.drawing = []
@@ -268,6 +275,13 @@ class Session:
                 self._score.running(name if starts else "", starts)
 
             Backward(roots, list(comparison.snapshot.tensors.values()), numbers, on_flow, on_node)
+
+    def _judge_copies(self, kept: int) -> None:
+        while len(self._copies) > kept:
+            name, label, tensor, version = self._copies.popleft()
+            if eager_state.versions_of([tensor]) != version:
+                harm = f"{label} is a copy where eager gives a view, and the program updates it"
+                self._score.record(name, Verdict(Status.FAILED, Kind.ALIAS, harm, outline=harm))
 
     def _plan_twins(self, call: _Call) -> None:
         self._score.note(f"{call.compiled.name} draws random numbers, so its graphs were also compiled without dropout")
