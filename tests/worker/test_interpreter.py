@@ -155,3 +155,15 @@ def test_without_triton_a_run_says_what_it_left_out(fusefuzz, tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     result = fusefuzz("run", "--device", FAKE_CUDA, "--cases", 2, "--workers", 1, "--no-minimize", "--out", "run")
     assert any("kernels were not tested: Triton is not installed" in text for text in result.summary["warnings"])
+
+
+def test_attention_in_training_gets_a_verdict_without_a_cuda_context(runner):
+    inputs = [tensor(name, 2, 2, 4, 8, requires_grad=True) for name in "qkv"]
+    nodes = [
+        call("t", "Tensor.transpose", "k", -2, -1),
+        call("s", "torch.matmul", "q", "t"),
+        call("m", "Tensor.mul", "s", 0.5),
+        call("p", "Tensor.softmax", "m", dim=-1),
+        call("y", "torch.matmul", "p", "v"),
+    ]
+    assert interpreted(runner, inputs, nodes, training=True).status is Status.PASSED

@@ -11,12 +11,13 @@ from unittest import mock
 
 import torch
 from torch._guards import TracingContext
-from torch._inductor import compile_fx
+from torch._inductor import compile_fx, pattern_matcher
 from torch._inductor.fx_passes import joint_graph, pad_mm, pre_grad
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorConverter
 from torch.fx import Graph, GraphModule
 from torch.fx.experimental import proxy_tensor
 from torch.fx.node import map_aggregate
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from fuzzer.model.case import Case
@@ -63,6 +64,7 @@ def pretending() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.enter_context(wrapping(proxy_tensor, "maybe_handle_decomp", _decomposed_for_cuda))
         stack.enter_context(wrapping(compile_fx, "_recursive_joint_graph_passes", _joint_passes))
+        stack.enter_context(wrapping(pattern_matcher, "aot_function", _differentiated))
         for step in ("__init__", "run"):
             stack.enter_context(wrapping(joint_graph.UniformValueConstantFolder, step, _folded_on_cpu))
         for owner, name, answer in (
@@ -94,18 +96,38 @@ def _decomposed_for_cuda(original: Callable[..., Any], mode: Any, operator: Any,
 
 
 def _joint_passes(original: Callable[..., Any], module: GraphModule, *args: Any, **kwargs: Any) -> Any:
-    """Patterns for training differentiate what they match, which takes a CUDA context."""
-    trains = any(node.name.startswith("tangents") for node in module.graph.find_nodes(op="placeholder"))
-    _relabel(module.graph, _CPU)  # the inner values of CUDA's decompositions
-    with contextlib.nullcontext() if trains else labelled_cuda(module.graph):
+    with labelled_cuda(module.graph):
         return original(module, *args, **kwargs)
+
+
+class _Traced(Exception):
+    pass
+
+
+def _differentiated(original: Callable[..., Any], *args: Any, partition_fn: Any, **kwargs: Any) -> Any:
+    """A pattern for training is traced through autograd, and so on the CPU. Attention must not get the CPU's kernel."""
+
+    def labelling(joint: GraphModule, *rest: Any, **options: Any) -> Any:
+        _relabel(joint.graph, CUDA)
+        partition_fn(joint, *rest, **options)  # the matcher keeps the graph here, and has no use for a run of it
+        raise _Traced
+
+    def traced(*operands: Any) -> Any:
+        if not (labelled := [x for x in operands if isinstance(x, FakeTensor) and x.fake_device == CUDA]):
+            return original(*args, partition_fn=partition_fn, **kwargs)(*operands)
+        _label(labelled, _CPU)
+        try:
+            with sdpa_kernel(SDPBackend.MATH), contextlib.suppress(_Traced):
+                return original(*args, partition_fn=labelling, **kwargs)(*operands)
+        finally:
+            _label(labelled, CUDA)
+
+    return traced
 
 
 def _folded_on_cpu(original: Callable[..., Any], folder: Any, *args: Any, **kwargs: Any) -> Any:
     """It computes with real tensors."""
     module = args[0] if args else folder.module
-    if not any(getattr(node.meta.get("val"), "fake_device", None) == CUDA for node in module.graph.nodes):
-        return original(folder, *args, **kwargs)
     _relabel(module.graph, _CPU)
     try:
         return original(folder, *args, **kwargs)
