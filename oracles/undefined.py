@@ -53,7 +53,7 @@ def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str
         return "whether alpha=0 passes a NaN on is up to the BLAS library"
     if name in ("bucketize", "searchsorted") and kwargs.get("sorter") is None:
         edges = torch.atleast_1d(args[name == "bucketize"])
-        if not (edges[..., :-1] <= edges[..., 1:]).all():
+        if edges.isnan().any() or not (edges[..., :-1] <= edges[..., 1:]).all():
             return f"{name} is given boundaries that are not sorted"
     return None
 

@@ -43,7 +43,10 @@ def test_resampling_may_round_its_coordinates(mode):
     assert compare(resampled, lambda x: resampled(x) + 1e-3, make).kind is Kind.VALUES
 
 
-@pytest.mark.parametrize(("edges", "status"), [([0.0, 1.0], Status.FAILED), ([1.0, 0.0], Status.INCONCLUSIVE)])
+@pytest.mark.parametrize(
+    ("edges", "status"),
+    [([0.0, 1.0], Status.FAILED), ([1.0, 0.0], Status.INCONCLUSIVE), ([torch.nan], Status.INCONCLUSIVE)],
+)
 def test_buckets_are_defined_only_for_sorted_boundaries(edges, status):
     def buckets(x):
         return torch.bucketize(x, torch.tensor(edges))
