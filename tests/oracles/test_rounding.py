@@ -51,7 +51,7 @@ def test_buckets_are_defined_only_for_sorted_boundaries(edges, status):
     def buckets(x):
         return torch.bucketize(x, torch.tensor(edges))
 
-    assert compare(buckets, lambda x: 2 - buckets(x), maker((50,))).status is status
+    assert compare(buckets, lambda x: 3 - buckets(x), maker((50,))).status is status
 
 
 def test_a_sparse_gradient_is_judged_by_its_values():
