@@ -67,20 +67,20 @@ def judge(probe: Probe, earlier: Compiled | None = None) -> Outcome:
         if is_refused := _is_a_limit_of_eager(case, eager, verdict, call):
             refusal = Verdict(Status.INCONCLUSIVE, detail=f"eager refuses a valid program: {verdict.detail}")
             verdict = PASSED if call else refusal
-        compare = functools.partial(calls.compare, case, eager, compiled, oracle_time)
+        compare = functools.partial(calls.compare, eager=eager, compiled=compiled, oracle_time=oracle_time)
         checks, conditions = KernelChecks(case, compiled, compare), Conditions()
         if probe.is_interpreted and probe.compares and verdict.status is Status.PASSED and not is_refused:
             verdict, call, conditions = checks.failure() or (verdict, call, conditions)
         if verdict.status is Status.PASSED and probe.screening and recording.fired and not is_refused:
             is_dear = probe.is_interpreted and any(map(may_draw, case.nodes))  # each takes dozens of runs
             for other in () if is_dear else datasets.variants(case):
-                if (found := calls.compare(other, eager, compiled, oracle_time)[0]).failed:
+                if (found := compare(other)[0]).failed:
                     verdict, variant = found, other
                     break
         failure = _failure_of(verdict, probe, recording, guarded)
         if failure and probe.is_interpreted and failure.kind in NUMERIC:
             if variant:
-                checks = KernelChecks(variant, compiled, functools.partial(calls.compare, variant, *compare.args[1:]))
+                checks = KernelChecks(variant, compiled, compare)
             failure = dependence.of(failure) if (dependence := checks.dependence(conditions)) else failure
         gpu_is_lost = verdict.error is not None and crashes.is_gpu_fault(verdict.error)
         if failure and (probe.validates or failure.inside) and not gpu_is_lost:

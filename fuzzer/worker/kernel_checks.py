@@ -53,9 +53,11 @@ class _Seen(NamedTuple):
 
 
 class KernelChecks:
-    """`compare` judges the case against eager, and gives the verdict and the number of the call that failed."""
+    """`compare` judges a case against eager, and gives the verdict and the number of the call that failed."""
 
-    def __init__(self, case: Case, compiled: Callable[..., Any], compare: Callable[[], tuple[Verdict, int]]) -> None:
+    def __init__(
+        self, case: Case, compiled: Callable[..., Any], compare: Callable[[Case], tuple[Verdict, int]]
+    ) -> None:
         self._case, self._compiled, self._compare = case, compiled, compare
         self._seen = functools.cache(self._run)
 
@@ -114,7 +116,7 @@ class KernelChecks:
 
     def _judged(self, conditions: Conditions) -> tuple[Verdict, int]:
         with under(Run(conditions)):
-            return self._compare()
+            return self._compare(self._case)
 
     def _run(self, conditions: Conditions, seeks_unwritten: bool = False) -> _Seen:
         case, results = self._case, []

@@ -81,10 +81,7 @@ def _frozen(*_: Any, **__: Any) -> None:
 def _machine() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for owner, name, answer in _answers():
-            function = lambda *_, answer=answer, **__: answer  # noqa: E731
-            stack.enter_context(
-                mock.patch.object(owner, name, staticmethod(function) if isinstance(owner, type) else function)
-            )
+            stack.enter_context(fake_cuda.answering(owner, name, answer))
         yield
 
 
@@ -131,7 +128,7 @@ def _loaded_for_cpu(
     code.value = wrapper.for_cpu(code.value, keeps_activation)
     with (
         mock.patch.object(AsyncCompile, "triton", lambda _, name, source, **__: kernel(name, source)),
-        mock.patch.object(triton_helpers, "set_driver_to_gpu", lambda: None),
+        fake_cuda.answering(triton_helpers, "set_driver_to_gpu", None),
         mock.patch.object(triton_heuristics, "check_autotune_cache", lambda configs, *_, **__: (configs, None, {})),
     ):
         wrapper.adopt(module := original(graph, code))

@@ -58,6 +58,15 @@ def wrapping(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.Ab
     return mock.patch.object(owner, name, functools.wraps(original)(lambda *a, **k: around(original, *a, **k)))
 
 
+def answering(owner: Any, name: str, answer: Any) -> contextlib.AbstractContextManager[Any]:
+    """A function of a module or a class gives `answer`, whatever it is asked."""
+
+    def function(*_: Any, **__: Any) -> Any:
+        return answer
+
+    return mock.patch.object(owner, name, staticmethod(function) if isinstance(owner, type) else function)
+
+
 @contextlib.contextmanager
 def pretending() -> Iterator[None]:
     """Gives CUDA's decompositions and joint passes, and answers the questions that stand before GPU-only passes."""
@@ -74,7 +83,7 @@ def pretending() -> Iterator[None]:
             (torch.cuda, "get_device_capability", (9, 0)),
         ):
             if hasattr(owner, name):
-                stack.enter_context(mock.patch.object(owner, name, lambda *_, answer=answer, **__: answer))
+                stack.enter_context(answering(owner, name, answer))
         for method in (__getitem__, __setitem__, __invert__, copy_, contiguous):
             stack.enter_context(mock.patch.object(FakeTensor, method.__name__, _on_cuda_only(method), create=True))
         yield
