@@ -33,14 +33,14 @@ class Shaken(Bounds):
         self._rerun, self._samples, self._may_draw, self._noise = rerun, samples, may_draw, Noise()
         self.shapes: list[tuple[int, ...]] = []
         self._dtypes: list[torch.dtype] = []
-        exact = self._values(first := _Varying(filler=1))
+        exact = self._values(first := Varying(filler=1))
         super().__init__(EFFORTS[-1], samples, exact, dict(enumerate(self._dtypes)))
         self.narrowest = first.narrowest
         for filler in (0, math.nan) if first.has_filled else ():
-            for i, value in self._values(_Varying(filler)).items():
+            for i, value in self._values(Varying(filler)).items():
                 self.unwritten[i] = self.unwritten[i] | (distance(value, exact[i]) > 0)
         for variant in range(VARIANTS) if first.has_chosen else ():
-            self.widen(self.choices, self._values(_Varying(1, variant=variant)))
+            self.widen(self.choices, self._values(Varying(1, variant=variant)))
 
     def has_kink(self, position: int) -> bool:
         return self.narrowest > 0
@@ -48,7 +48,7 @@ class Shaken(Bounds):
     def widening(self, position: int) -> Iterator[None]:
         for count in self.effort.stages:
             while self.replays < count:
-                self.widen(self.spread, self._values(_Varying(1, noise=self._noise)))
+                self.widen(self.spread, self._values(Varying(1, noise=self._noise)))
                 self.replays += 1
             yield
 
@@ -56,7 +56,7 @@ class Shaken(Bounds):
         unseen = UNSEEN_ROUNDINGS * unit(self._dtypes[position]) * self.typical[position]
         return super().bound(position) + unseen
 
-    def _values(self, mode: "_Varying") -> dict[int, Tensor]:
+    def _values(self, mode: "Varying") -> dict[int, Tensor]:
         try:
             numbers = [tensor for _, _, tensor in self._rerun(mode).numbers()]
         except Exception as error:
@@ -70,7 +70,7 @@ class Shaken(Bounds):
         return {i: sample.taken(numbers[i]) for i, sample in self._samples.items()}
 
 
-class _Varying(PlainCalls):
+class Varying(PlainCalls):
     """Fresh memory holds `filler`. With `noise` calls are jittered, and with a `variant` they choose as that does."""
 
     def __init__(self, filler: float, noise: Noise | None = None, variant: int | None = None) -> None:

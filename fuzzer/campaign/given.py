@@ -17,7 +17,7 @@ from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.requests import EXPORTED, CaptureScript, Script
 from fuzzer.model.transcript import Transcript
 from fuzzer.model.vocabulary import OPTION_GROUPS
-from fuzzer.runner import following
+from fuzzer.runner import following, torchrun
 from fuzzer.runner.runner import Runner
 
 # As if each call of torch.compile had these among its `options`. The settings also reach other ways into Inductor.
@@ -94,8 +94,12 @@ def followed(
     runner: Runner, script: Script, device: str | None, extra: Sequence[str], stopped: threading.Event
 ) -> Given:
     """It runs as it is, and its compiled calls are judged. Raises InputError to refuse it."""
-    script = dataclasses.replace(script, keeps_all=bool(device or extra))
+    script = dataclasses.replace(script, keeps_all=bool(device or extra), ranks=torchrun.ranks_asked_for())
     transcript = following.follow(script, stopped, runner.executor.rest)
+    if torchrun.is_missed(transcript.ending) and not (script.ranks or transcript.graphs):
+        script = dataclasses.replace(script, ranks=torchrun.FEWEST_RANKS)
+        transcript = following.follow(script, stopped, runner.executor.rest)
+        transcript.notes.append(f"it asks for torchrun's variables, so it was run as {script.ranks} ranks")
     if not (transcript.graphs or transcript.wrong or transcript.doubts):
         raise _compiled_nothing(transcript)
     return dataclasses.replace(of_transcript(runner, transcript, True, device, extra, script.path), script=script)

@@ -18,6 +18,7 @@ from fuzzer.model import entries
 from fuzzer.model.errors import InputError
 from fuzzer.model.summary import FileVerdict, Summary
 from fuzzer.model.vocabulary import device_name
+from fuzzer.runner import torchrun
 
 IDENTIFY_SECONDS = 30.0
 Pythons = Annotated[
@@ -102,6 +103,8 @@ def _examine(
     seconds: float,
     strict: bool,
 ) -> None:
+    if torchrun.is_later_rank():
+        return
     custom, device = shared.custom_passes(custom_pass), None if device is None else device_name(device)
     if out is None and all(file.refusal for file in files):
         raise InputError("\nerror: ".join(display.one_line(file.refusal) for file in files))

@@ -148,7 +148,10 @@ class Data(Stored, frozen=True):
 
 
 class Input(Stored, frozen=True):
-    """A tensor argument. With `base` it is another view of that earlier input's storage, and has no data of its own."""
+    """A tensor argument. With `base` it is another view of that earlier input's storage, and has no data of its own.
+
+    One that is `per_rank` has other data on each rank of its case.
+    """
 
     name: str
     layout: Layout
@@ -159,6 +162,7 @@ class Input(Stored, frozen=True):
     requires_grad: bool = False
     on_cpu: bool = False
     dynamic_dims: tuple[int, ...] = ()
+    per_rank: bool = False
 
 
 class Case(Stored, frozen=True):
@@ -167,6 +171,7 @@ class Case(Stored, frozen=True):
     Nodes are in execution order and refer only backwards. Each of `later_calls` calls the compiled function again,
     with other layouts for the inputs that it names. `extra_passes` names passes from outside torch. Each of `numbers`
     is one more argument, with its value in each call; the last value stands for all later ones.
+    With `ranks`, so many processes of one group each run it.
     """
 
     inputs: tuple[Input, ...]
@@ -182,6 +187,7 @@ class Case(Stored, frozen=True):
     tf32: bool = False
     seed: int = 0
     numbers: tuple[tuple[int | float, ...], ...] = ()
+    ranks: int = 0
 
     @property
     def has_lambdas(self) -> bool:

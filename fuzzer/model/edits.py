@@ -49,9 +49,8 @@ def cut(case: Case, values: Values, names: set[str], floats: Data = _PLAIN) -> C
         replacements[ref] = Ref(f"{ref.name}:{ref.index}")
         data = value.data or (floats if value.dtype in FLOATS else Data(Fill.INDEX, 2.0))
         layout = replace(value.layout, offset=0)
-        inputs.append(
-            Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
-        )
+        spec = Input(replacements[ref].name, layout, value.dtype, data, None, False, value.requires_grad, value.on_cpu)
+        inputs.append(replace(spec, per_rank=value.per_rank))
     computed = {node.name for node in kept}
     freed = [ref for node in case.nodes if node.name in names for ref in node.refs() if ref.name in computed]
     exposed = [ref for ref in freed if ref not in used and (ref.name, ref.index) in values]

@@ -32,6 +32,7 @@ from fuzzer.model.case import (
     TupleOf,
     storage_sizes,
 )
+from fuzzer.model.collectives import MAX_RANKS
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.operators import may_draw, mutates
 
@@ -112,10 +113,16 @@ def checked(case: Case) -> Case:
     )
     if not all(values and all(map(math.isfinite, values)) for values in case.numbers):
         raise InputError("each of `numbers` needs at least one value, and all must be finite")
+    if not any(spec.per_rank for spec in case.inputs) <= case.ranks <= MAX_RANKS:
+        raise InputError(f"`ranks` must be at most {MAX_RANKS}, and at least 1 if an input is `per_rank`")
     _check_graph(case)
-    for call in range(len(case.later_calls) + 1):
-        _check_inputs(case.inputs_of_call(call))
+    check_inputs(case)
     return case
+
+
+def check_inputs(case: Case) -> None:
+    for call in range(len(case.later_calls) + 1):
+        _check_inputs_of_call(case.inputs_of_call(call))
 
 
 def _canonical_constant(arg: Arg) -> Arg:
@@ -191,7 +198,7 @@ def _check_layout(name: str, layout: Layout) -> None:
         raise InputError(f"input {name!r} is past the limit of {MAX_TENSOR_BYTES >> 30} GiB of tensor bytes")
 
 
-def _check_inputs(inputs: tuple[Input, ...]) -> None:
+def _check_inputs_of_call(inputs: tuple[Input, ...]) -> None:
     owners: dict[str, Input] = {}
     for spec in inputs:
         _check_layout(spec.name, spec.layout)

@@ -6,6 +6,7 @@ The file has no name in any folder, so it goes with the process that made it, ev
 
 import contextlib
 import copyreg
+import fcntl
 import hashlib
 import mmap
 import os
@@ -40,8 +41,6 @@ _open = weakref.WeakValueDictionary[_Extent, memoryview]()
 
 
 class DataFile:
-    """One process at a time may add to it."""
-
     def __init__(self, path: Path) -> None:
         self._path, self._extents = path, dict[bytes, _Extent]()
 
@@ -51,7 +50,8 @@ class DataFile:
             return bytes(data)
         if (digest := hashlib.sha256(data).digest()) not in self._extents:
             with self._path.open("ab") as file:
-                file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
+                fcntl.flock(file, fcntl.LOCK_EX)  # a script's ranks share it
+                file.write(bytes(-file.seek(0, os.SEEK_END) % mmap.ALLOCATIONGRANULARITY))
                 extent = _Extent(self._path, file.tell(), len(data), digest)
                 file.write(data)
             self._extents[digest] = extent

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from fuzzer.model.case import Arg, Case, ListOf, Node, Ref, TupleOf, refs_in
 
-CUSTOM, QUANTIZED = "ops", "quantized_decomposed"
+CUSTOM, QUANTIZED, COLLECTIVES = "ops", "quantized_decomposed", "_c10d_functional"
 # Libraries of torch's own, whose operators are spelled `library.name.overload`.
-LIBRARIES = ("aten", "prims", QUANTIZED)
+LIBRARIES = ("aten", "prims", QUANTIZED, COLLECTIVES)
 _DRAWING = re.compile(
     r"^rand|dropout|attention|bernoulli|normal_?$|normal_f|uniform|exponential|geometric|cauchy|poisson|nomial|rrelu"
     r"|gumbel|_standard_gamma|dirichlet|fractional|lstm|gru|rnn"

@@ -132,6 +132,7 @@ class TensorInfo(NamedTuple):
     requires_grad: bool
     on_cpu: bool
     data: Data | None = None
+    per_rank: bool = False
 
 
 # What each tensor of a case is, by name and index.

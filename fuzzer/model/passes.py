@@ -9,6 +9,7 @@ from typing import Any
 
 from fuzzer.model import modules
 from fuzzer.model.case import Case
+from fuzzer.model.collectives import USUAL_RANKS
 from fuzzer.model.decisions import STAGES
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Source
@@ -67,6 +68,10 @@ class CustomPass:
     def is_built_in(self) -> bool:
         """Then it is no user's source, and a script imports it by its public name."""
         return (self.path, self.attribute) == (str(_BUILT_IN), "AddmmActivation")
+
+    @property
+    def is_distributed(self) -> bool:
+        return bool(re.search(r"\btorch\.distributed\b|\bimport distributed\b|c10d", self.code.source))
 
     @property
     def home(self) -> Path:
@@ -149,6 +154,7 @@ class Target:
     make a case count as rewritten only if they are named or aimed at. A `stage` runs the passes, and stands for any
     that has no hook. `unavailable` says why it cannot run at all, and `out_of_reach` why only a user's own graph can
     make it fire. `unreached` is the likely reason if a pass that may be named does not fire.
+    A custom pass that needs a process group has the numbers of `ranks` that it can work with.
     """
 
     name: str
@@ -173,6 +179,7 @@ class Target:
     unreached: str = ""
     off_switches: tuple[str, ...] = ()  # settings that are on by default, and without which it may not run
     source: Source | None = None
+    ranks: tuple[int, ...] = ()
 
     @property
     def counts(self) -> bool:
@@ -216,6 +223,7 @@ class Catalog:
     flags: dict[str, bool] = field(default_factory=dict)  # the settings that are on or off, with their defaults
     no_interpreter: str = ""  # why `fake-cuda` cannot run kernels
     lent: dict[str, Target] = field(default_factory=dict)  # the patterns that custom passes have added to torch's
+    groups: dict[str, int] = field(default_factory=dict)  # the size of the group that a custom pass's file sets up
 
     def with_extra(self, passes: Iterable[CustomPass]) -> "Catalog":
         extra = {
@@ -226,6 +234,7 @@ class Catalog:
                 extra=True,
                 source=p.definition,
                 thresholds=thresholds_of(p.code.source, p.code.attribute),
+                ranks=(size,) if (size := self.groups.get(p.name)) else USUAL_RANKS if p.is_distributed else (),
             )
             for p in passes
             if p.attribute

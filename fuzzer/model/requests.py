@@ -111,7 +111,7 @@ class Probe(Request[Outcome]):
     @property
     def suits_batch(self) -> bool:
         """A later call may compile anew, and Dynamo would then serve the first call with that code too."""
-        is_plain = not (self.coverage or self.tracing or self.signs or self.case.later_calls)
+        is_plain = not (self.coverage or self.tracing or self.signs or self.case.later_calls or self.case.ranks)
         return self.route is Route.COMPILE and self.case.device == "cpu" and is_plain
 
     @property
@@ -226,6 +226,7 @@ class Instantiate(Request[Case | None]):
     device: str
     dtypes: tuple[str, ...]
     key: int
+    ranks: tuple[int, ...] = ()  # the sizes of group to choose from, if the pass needs one
 
 
 @dataclass(frozen=True)
@@ -320,7 +321,7 @@ class Script:
     """A program of the user's. The cases of its graphs keep large values in `data`.
 
     If it `keeps_all`, cases are made of many calls of each graph, and otherwise of the first and of wrong ones.
-    `prelude` runs as soon as it has imported the compiler.
+    `prelude` runs as soon as it has imported the compiler. With `ranks`, so many are started as torchrun would.
     """
 
     path: Path
@@ -328,6 +329,7 @@ class Script:
     data: DataFile | None = None
     keeps_all: bool = False
     prelude: str = ""
+    ranks: int = 0
 
 
 @dataclass(frozen=True)

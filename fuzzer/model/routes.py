@@ -36,7 +36,7 @@ def least_route(case: Case) -> Route:
         or (any(spec.base for spec in case.inputs) and any(map(mutates, case.nodes)))
         or any(node.scopes for node in case.nodes)
     )
-    return Route.DYNAMO if needs_dynamo else Route.PRE_GRAD
+    return Route.DYNAMO if needs_dynamo else Route.TRACE if case.ranks else Route.PRE_GRAD
 
 
 def screening_route(case: Case, catalog: Catalog) -> Route:

@@ -166,12 +166,13 @@ def number_arguments(case: Case, call: int = 0) -> dict[str, str]:
 def input_expressions(
     inputs: Sequence[Input], names: Mapping[str, str], device: str, guarded: bool = False
 ) -> list[str]:
-    """An expression for each input. The caller defines `captured(position)` and, if `guarded`, what GUARDING has."""
+    """An expression for each input. The caller defines `captured(position)`, `rank`, `ranks` and what GUARDING has."""
     sizes, trained = storage_sizes(inputs), any(spec.requires_grad for spec in inputs)
     expressions = []
     for position, spec in enumerate(inputs):
         if spec.base is None:
             text = _tensor(spec, position, sizes[spec.name], "cpu" if spec.on_cpu else device, guarded)
+            text = f"[{text} for _ in range(ranks)][rank]" if spec.per_rank else text
         else:
             layout = spec.layout
             base = names[spec.base] + ".detach()" * trained
@@ -188,7 +189,9 @@ def _tensor(spec: Input, position: int, size: int, device: str, guarded: bool) -
     layout, data = spec.layout, spec.data
     stored, view = _view_of(layout, size)
     if data.fill is Fill.CAPTURED:
-        text = f"captured({position})" + ("" if device == "cpu" else f".to({device!r})")
+        text = f"captured({position}){'.roll(rank)' if spec.per_rank else ''}" + (
+            "" if device == "cpu" else f".to({device!r})"
+        )
         text = f"guarded({text})" if guarded else text
         return f"{text}.as_strided({layout.shape}, {layout.steps}, {layout.offset})"
     text = _filled(spec, stored, device)

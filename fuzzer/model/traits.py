@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from fuzzer.model import edits
+from fuzzer.model import collectives, edits
 from fuzzer.model.case import Arg, Case, Const, Data, Fill, Input, Node, Ref
 from fuzzer.model.joins import JOIN_EDITS
 from fuzzer.model.operators import is_custom, mutates, name_of
@@ -135,6 +135,7 @@ EDITS: dict[str, Edit] = {
     "later call": lambda case: replace(case, later_calls=()),
     "dynamic shapes": _static,
     "number argument": edits.with_fixed_numbers,
+    "several ranks": collectives.on_one_rank,
     "training": _without_training,
     "autocast": lambda case: replace(case, autocast=None),
     "tf32": lambda case: replace(case, tf32=False),

@@ -1,14 +1,18 @@
 """What was seen of a user's program while it ran."""
 
+import contextlib
+import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from fuzzer.model.case import Case
 from fuzzer.model.passes import CustomPass
 from oracles import Kind
 
-# A status file starts with a pickled Running. A child of the script's process that compiles writes a byte past that.
-RUNNING_BYTES = 4096
+MEETING_PLACE = "FUSEFUZZ_MEETING_PLACE"  # the variable that has its folder
+ENDED_EARLY = "it was ended early"  # the ending of a process when another has failed
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,35 @@ class Running(NamedTuple):
     step: int = 0
 
 
+@dataclass(frozen=True)
+class MeetingPlace:
+    """The folder through which the processes of a script tell what they do. It holds none of the script's data."""
+
+    folder: Path
+
+    @property
+    def socket(self) -> Path:
+        return self.folder / "socket"
+
+    @property
+    def script(self) -> Path:
+        return self.folder / "script"
+
+    def running_file(self, pid: int) -> Path:
+        return self.folder / f"{pid}.running"
+
+    def fatal_error_file(self, pid: int) -> Path:
+        return self.folder / f"{pid}.fatal"
+
+    def running_in(self, pid: int) -> Running:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError, ValueError):  # it may be half written
+            return pickle.loads(self.running_file(pid).read_bytes())  # type: ignore[no-any-return]
+        return Running()
+
+    def has_crashed(self, pid: int) -> bool:
+        return self.fatal_error_file(pid).exists() and self.fatal_error_file(pid).stat().st_size > 0
+
+
 @dataclass
 class Transcript:
     """Of the program's compiled `calls`, `judged` were compared with eager. `graphs` counts what a backend was given.
@@ -71,3 +104,20 @@ class Transcript:
     def suspect_last_graph(self) -> None:
         if self.graph_calls and not self.graph_calls[-1].suspect:
             self.graph_calls.append(replace(self.graph_calls[-1], suspect=True))
+
+
+def merged(transcripts: Sequence[Transcript]) -> Transcript:
+    """Those of a program's processes, as one. A graph that several have captured is one graph."""
+    whole, numbers = Transcript(is_complete=transcripts[0].is_complete), dict[object, int]()
+    for process, part in enumerate(transcripts):
+        whole.calls, whole.judged = whole.calls + part.calls, whole.judged + part.judged
+        whole.graphs, whole.wrong = whole.graphs + part.graphs, whole.wrong + part.wrong
+        whole.doubts = list(dict.fromkeys(whole.doubts + part.doubts))
+        whole.notes = list(dict.fromkeys(whole.notes + part.notes))
+        whole.inexact, whole.gradients = whole.inexact or part.inexact, whole.gradients or part.gradients
+        whole.ending = min(filter(None, (whole.ending, part.ending)), key=ENDED_EARLY.__eq__, default=None)
+        for call in part.graph_calls:
+            is_shared = call.case and call.case.ranks
+            key = (call.graph, repr(call.case.nodes)) if call.case and is_shared else (call.graph, process)
+            whole.graph_calls.append(replace(call, graph=numbers.setdefault(key, len(numbers) + 1)))
+    return whole

@@ -34,7 +34,7 @@ _UNSAFE_CONFIG = re.compile(
     r"cache|remote|compile_threads|worker|subproc|custom"
 )
 _WORDS = re.compile(r"[A-Za-z0-9_,-]*")
-_TEXT_CONFIG = re.compile(r"backends?$|search_space$|_mode$|^pre_grad_pass_timing$")
+_TEXT_CONFIG = re.compile(r"backends?$|search_space$|_mode$|^bucket_\w+_fx$|^pre_grad_pass_timing$")
 
 
 def dtype_name(text: str) -> str:

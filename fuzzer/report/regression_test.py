@@ -23,6 +23,7 @@ FILE = "test_regression.py"
 # Where no wrong value was seen, no bound was measured. These only tell a right result from a grossly wrong one.
 GROSS, GROSS_FOR_HALVES = 1e-3, 0.25
 _COMPARED = (Kind.VALUES, Kind.GRADIENT, Kind.MUTATION, Kind.DTYPE, Kind.SHAPE, Kind.STRIDE, Kind.ALIAS)
+_STORE = 'f"file://{self.file_name}"'
 WIDTH = 88  # that of PyTorch's formatter
 _HEAD = """\
 import unittest
@@ -54,6 +55,11 @@ _COUNTING = """\
     def count(self, operator):  # in the graphs that the passes left
         graphs = [call.args[0].graph for call in self.post_grad.call_args_list]
         return sum(str(node.target) == operator for graph in graphs for node in graph.nodes)"""
+_IMPORT_FOR_RANKS = "from torch.testing._internal.common_distributed import MultiProcessTestCase\n\ntry:"
+_SPAWNING = """\
+        self._spawn_processes()
+
+    world_size = {ranks}"""
 _RESTORING = """\
         matmul = torch.backends.cuda.matmul
         self.addCleanup(setattr, matmul, "allow_tf32", matmul.allow_tf32)"""
@@ -64,11 +70,14 @@ def regression_test(finding: Finding, title: str, case: Case, evidence: Evidence
         finding.identity.operators[:3] if finding.identity and finding.pass_name in (None, *KERNEL_PASSES) else ()
     )
     subject = "_".join(name.strip("_") for name in operators) or finding.pass_name or "compile"
-    wanted = evidence.expected or (Expected(),)
+    wanted = (not case.ranks and evidence.expected) or (Expected(),)  # a rank's process runs no `setUp`
     methods = [_method(subject, expected, case, evidence.failure, passes) for expected in wanted]
     name = "Test" + _identifier(subject).title().replace("_", "")
     imports = "\n".join(line for line in imports_for("\n".join(methods)) if "mock" not in line)
     lines = ['# Owner(s): ["module: inductor"]', *comment(title, WIDTH), _HEAD.format(imports=imports, name=name)]
+    if case.ranks:
+        lines[-1] = lines[-1].replace("(TestCase)", "(MultiProcessTestCase)").replace("\ntry:", _IMPORT_FOR_RANKS)
+        lines.append(_SPAWNING.format(ranks=case.ranks))
     if case.tf32:
         lines.append(_RESTORING)
     if any(expected.fires is not None for expected in wanted):
@@ -93,6 +102,7 @@ def _method(subject: str, expected: Expected, case: Case, failure: Failure, pass
     blocks, freezing = core_blocks(case, failure, passes, folded=False, prints=False), bool(case.config.get("freezing"))
     lasting = set(settings_of(case)) - set(settings_of(Case((), (), (), tf32=True)))
     body = "\n\n".join("\n".join(line for line in block if line not in lasting).rstrip() for block in blocks if block)
+    body = body.replace('int(os.environ["RANK"])', "self.rank").replace('os.environ.get("STORE")', _STORE)
     options = {key: value for key, value in case.config.items() if key != "freezing"}
     lines = [
         *['@unittest.skipIf(not torch.cuda.is_available(), "needs a GPU")'] * is_gpu(torch_device(case.device)),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fuzzer.model.case import Case
+from fuzzer.model.collectives import WITHOUT_SHARED_MEMORY
 from fuzzer.model.operators import draws_alike, is_custom, mutates
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.model.passes import CustomPass, PassForm, Stage
@@ -46,8 +47,21 @@ def core_blocks(
         main.append(f"assert all((guard == {GUARD_BYTE}).all() for guard in guards), 'a write outside an input'")
     if failure.kind is Kind.OUT_OF_BOUNDS:
         main.append("torch.cuda.synchronize()")
-    installing = pass_lines(passes, failure.graph_check)
+    installing = [*pass_lines(passes, failure.graph_check), *_joining(case, passes)]
     return [private_lines(case, passes), texts[0].lines, installing, kernel, [*inputs, *main]]
+
+
+def _joining(case: Case, passes: Sequence[PassForm]) -> list[str]:
+    """Each rank is a process."""
+    if not case.ranks:
+        return []
+    fuses = case.config.get("_micro_pipeline_tp") or any("symm_mem" in form.custom.source for form in passes)
+    return [
+        f'rank, ranks = int(os.environ["RANK"]), {case.ranks}  # as with torchrun --nproc-per-node {case.ranks}',
+        *["if dist.is_initialized(): dist.destroy_process_group()  # that of a pass's file"] * bool(passes),
+        'dist.init_process_group("gloo", os.environ.get("STORE"), datetime.timedelta(minutes=2), ranks, rank)',
+        *(WITHOUT_SHARED_MEMORY if fuses else ()),
+    ]
 
 
 def _as_first_call(case: Case, call: int) -> Case:

@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 
 from fuzzer.model.case import Case
-from fuzzer.model.operators import QUANTIZED
+from fuzzer.model.operators import COLLECTIVES, QUANTIZED
 from fuzzer.model.outcomes import DIED, Failure, Origin
 from fuzzer.model.passes import PassForm
 from fuzzer.model.requests import CANNOT_TELL
@@ -20,6 +20,11 @@ WIDTH = 120
 _CORE = "\ndef repro():\n"
 _GUARDS = f"\n\n# For `git bisect run`: exit 1 while the fault is there, 0 once it is gone, else {CANNOT_TELL}.\n"
 _ERROR_TYPE = re.compile(r"(?:eager raises )?(\w+)(?::|$)")
+_APART = (
+    'if "torch" in sys.modules: sys.exit(verdict())',
+    "if not os.fork(): sys.exit(100 + verdict())  # apart, so that dying or leaving early is never taken for a fix",
+    "status = os.waitstatus_to_exitcode(os.wait()[1])",
+)
 _MOVED = """\
 from torch._inductor.fx_passes import group_batch_fusion as batch, split_cat
 known = {"pre_grad_fusion_options": {*batch.PRE_GRAD_FUSIONS, *split_cat.PRE_GRAD_PATTERNS},
@@ -54,12 +59,23 @@ def guarded(
         "        frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]",
         f"        return 1 if {shows} else {CANNOT_TELL}",
         "",
-        'if "torch" in sys.modules: sys.exit(verdict())',
-        "if not os.fork(): sys.exit(100 + verdict())  # apart, so that dying or leaving early is never taken for a fix",
-        "status = os.waitstatus_to_exitcode(os.wait()[1])",
+        *(_as_ranks(case.ranks) if case.ranks else _APART),
         f"sys.exit(status - 100 if status in (100, 101, {100 + CANNOT_TELL}) else {on_death})",
     ]
     return "\n".join(head) + _CORE + core + "\n" + _GUARDS + "\n".join(lines) + "\n"
+
+
+def _as_ranks(ranks: int) -> list[str]:
+    """One rank that shows the fault is enough. With `DETAIL`, torch raises where ranks disagree on a collective."""
+    return [
+        'if "STORE" in os.environ: sys.exit(100 + verdict())',
+        "import subprocess, tempfile",
+        "with tempfile.TemporaryDirectory() as folder:",
+        '    shared = dict(STORE=f"file://{folder}/store", GLOO_SOCKET_IFNAME="lo", TORCH_DISTRIBUTED_DEBUG="DETAIL")',
+        f"    variables = (dict(os.environ, **shared, RANK=str(rank)) for rank in range({ranks}))",
+        "    ranks = [subprocess.Popen([sys.executable, __file__], env=own) for own in variables]",
+        "    status = max((rank.wait() for rank in ranks), key=lambda status: (status == 101, status != 100))",
+    ]
 
 
 def core_of(script: str) -> str:
@@ -79,9 +95,11 @@ def comment(text: str, width: int = WIDTH) -> list[str]:
 
 
 def imports_for(body: str) -> list[str]:
-    plain = ("ast", "base64", "contextlib", "faulthandler", "importlib", "json", "operator", "os", "re", "runpy", "sys")
-    modules = [name for name in plain if re.search(rf"(?<![\w./]){name}\.", body)]
+    plain = ("ast", "base64", "contextlib", "datetime", "faulthandler", "importlib", "json", "operator", "os", "re")
+    modules = [name for name in (*plain, "runpy", "sys") if re.search(rf"(?<![\w./]){name}\.", body)]
     others = {r"\bF\.": "import torch.nn.functional as F", r"\bmock\.patch": "from unittest import mock"}
+    others[r"\bdist\."] = "import torch.distributed as dist"
+    others[rf"\.{COLLECTIVES}\."] = "import torch.distributed._functional_collectives  # noqa: F401"
     others[rf"\.{QUANTIZED}\."] = "import torch.ao.quantization.fx._decomposed  # noqa: F401"
     return [f"import {', '.join([*modules, 'torch'])}", *(line for use, line in others.items() if re.search(use, body))]
 
@@ -131,6 +149,8 @@ def _verdicts(failure: Failure, control: str) -> tuple[str, str, str]:
 def _same_error(failure: Failure) -> str:
     """A bad graph that was seen without generating code may trip any later step, with any error."""
     named = _ERROR_TYPE.match(failure.detail)
+    if named and named[1] == "RanksDisagree":
+        return '("mismatch between collectives" in trace or "monitoredBarrier" in trace)'
     if named and (failure.inside or failure.origin is not Origin.DECOMPOSITION):
         return f'"{named[1]}" in trace'
     return '"ModuleNotFoundError" not in trace'

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fuzzer.model.case import Arg, Input, Node, Ref, to_arg
+from fuzzer.model.collectives import USUAL_RANKS
 from fuzzer.model.operators import mutates
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources.draw import Draw
@@ -49,6 +50,7 @@ class Setting:
     frozen: bool
     modules: bool
     oddity: float
+    ranks: tuple[int, ...] = USUAL_RANKS  # how many a case with collectives may have
 
 
 class Builder:
@@ -59,6 +61,7 @@ class Builder:
         self.stress = Stress(detail, thresholds)
         self.dtype = setting.dtype
         self.aim = ""
+        self.ranks = 0
         self.misaligning = False
         self.dynamic_share = 0.018  # of the cases like this one
         self.tiling = False  # sizes are multiples of 8, which a GPU's fastest kernels need

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case
+from fuzzer.model.collectives import USUAL_RANKS, WAIT
 from fuzzer.model.decisions import RECOMPUTATION, STAGES
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Rewrite
@@ -112,7 +113,9 @@ class Generator:
         self._families = families
         for name in selection.passes:
             self._require_runnable(catalog.targets[name])
-        self._openings = _favouring(self._weigh_openings(), set(operators))
+        # The sizes of group that the custom passes can work in, if they ask for one.
+        self.ranks = min(filter(None, (catalog.targets[name].ranks for name in selection.custom)), key=len, default=())
+        self._openings = _favouring(self._weigh_openings(), {*operators, *[WAIT] * bool(self.ranks)})
         named = [catalog.targets[name] for name in (*selection.passes, *selection.custom)]
         thresholds = {*(n for target in named for n in target.thresholds), *numbers}
         self._thresholds = sorted(n for n in thresholds if n <= MAX_STRESSED_SIZE) if named else None
@@ -180,6 +183,7 @@ class Generator:
             tf32=is_gpu(setting.device) and setting.dtype == "float32" and detail.chance(0.2),
             seed=(detail.integer(0, 9999) + salt) % 10_000,
             numbers=tuple(b.numbers),
+            ranks=b.ranks,
         )
         case = with_calls(b, edits.pruned(case))
         genome = Genome(tuple(form.recorded), tuple(detail.recorded))
@@ -248,7 +252,8 @@ class Generator:
         if autocast:
             dtypes = ("float32", autocast)
         modules = draw.chance(0.25) or frozen
-        return Setting(opening.device, dtype, dtypes, trains, autocast, frozen, modules, draw.weighted(_ODDITY))
+        oddity, ranks = draw.weighted(_ODDITY), self.ranks or USUAL_RANKS
+        return Setting(opening.device, dtype, dtypes, trains, autocast, frozen, modules, oddity, ranks)
 
     def _write(self, b: Builder, first: _Opening) -> list[Target]:
         """Run one recipe, and sometimes more on its results. Gives the passes that they aimed at."""

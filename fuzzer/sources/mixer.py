@@ -167,7 +167,7 @@ class Mixer:
             return self.relative_of(made, index, choice)
         if not parent.source and choice.random() < (0.3 if parent.edits else 0.7):
             drawn = self._generator.case(seed, index, parent)
-            return Made(drawn.case, drawn.genome, RECIPES, drawn.aims)
+            return Made(self._in_group(drawn.case), drawn.genome, RECIPES, drawn.aims)
         kept = [edit for edit in parent.edits if choice.random() > len(parent.edits) / (2 * MAX_EDITS)]
         more = [_edit(choice) for _ in range(choice.choice((1, 1, 2)))]
         return self._rebuilt(parent._replace(edits=tuple(kept + more)[-MAX_EDITS:]), index)
@@ -211,15 +211,18 @@ class Mixer:
         thresholds = self._thresholds(made.aims) if made.genome.edits else ()
         aims = made.aims or self._named
         for_kernels, named = bool(aims) and BELOW_THE_PASSES.issuperset(aims), self.focus.dtypes if self.focus else ()
-        case = self._mutator.apply(made.case, made.genome.edits, thresholds, for_kernels, named)
+        case = self._mutator.apply(self._in_group(made.case), made.genome.edits, thresholds, for_kernels, named)
         return dataclasses.replace(made, case=case)
+
+    def _in_group(self, case: Case) -> Case:
+        """A custom pass may ask for its rank in any graph."""
+        return replace(case, ranks=case.ranks or min(self._generator.ranks, default=0))
 
     def _instance(self, rewrite: Rewrite, device: str, key: int) -> Case | None:
         target = self._runner.catalog.targets[rewrite.name]
         plain = key % PLAIN_EVERY == 0 and "float32" in self._selection.dtypes
-        request = Instantiate(
-            rewrite, self._runner.custom, device, ("float32",) if plain else self._selection.dtypes, key
-        )
+        dtypes, ranks = ("float32",) if plain else self._selection.dtypes, self._generator.ranks
+        request = Instantiate(rewrite, self._runner.custom, device, dtypes, key, ranks)
         runners = [self._runner]
         if self.focus and rewrite.name in self.focus.base.catalog.targets:
             runners.insert(key // PLAIN_EVERY % 2, self.focus.base)

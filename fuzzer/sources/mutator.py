@@ -7,7 +7,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from fuzzer.model import edits, files, traits
+from fuzzer.model import collectives, edits, files, traits
 from fuzzer.model.case import Case, Data, Fill
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.operators import is_custom
@@ -94,7 +94,8 @@ class Mutator:
         for _ in range(TRIES_PER_KIND):
             with contextlib.suppress(NothingToEdit, InputError):
                 case = files.checked(edits.pruned(edit(subject)))
-                if case != subject.case and case.nodes and (values := self._values(case)):
+                is_new = case != subject.case and case.nodes and _keeps_replicas(subject.case, case)
+                if is_new and (values := self._values(case)):
                     # A result that is all NaN hides every fault, so only an edit that is meant to may bring one.
                     spoils = _is_finite(subject.case, subject.values) and not _is_finite(case, values)
                     if not spoils or traits.has(case, "non-finite data") or subject.chance(0.05):
@@ -120,6 +121,12 @@ def with_data_like(case: Case, values: Values) -> Case:
         for spec in case.inputs
     )
     return replace(case, inputs=tuple(inputs))
+
+
+def _keeps_replicas(old: Case, new: Case) -> bool:
+    """A pass may rely on a value that is the same on all ranks, and no graph says which those are."""
+    same = {item.name for item in old.definitions()} - collectives.varying(old) if old.ranks else set()
+    return same.isdisjoint(collectives.varying(new))
 
 
 def _needs_gpu(case: Case) -> bool:

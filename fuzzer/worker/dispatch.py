@@ -1,5 +1,6 @@
 """Which function answers each request."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
@@ -96,7 +97,8 @@ def _require_inputs(case: Case) -> None:
 @perform.register
 def _read_catalog(request: requests.ReadCatalog) -> Catalog:
     custom.load_all(request.custom)
-    return catalog.read_catalog().with_extra(request.custom)
+    groups = {own.name: custom.group_sizes.get(own, 0) for own in request.custom}
+    return dataclasses.replace(catalog.read_catalog(), groups=groups).with_extra(request.custom)
 
 
 @perform.register

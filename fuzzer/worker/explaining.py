@@ -49,11 +49,11 @@ def event_at_fault(
     make_inputs = program.input_maker(case, call)
     arguments = recording.arguments = dict[str, Any]()
     runs = failure.kind not in (Kind.CRASH, Kind.RECURSION) and probe.route is not Route.COMPILE
-    if runs and not all(change.pre_grad for change in changes):
+    if runs and not case.ranks and not all(change.pre_grad for change in changes):
         with contextlib.suppress(Exception):  # a flaky graph is validated on the case's inputs alone
             observe(compiled, make_inputs(), case.training)
     recording.arguments = None
-    validator = Validator(case, make_inputs(), arguments)
+    validator = Validator(case, make_inputs(), arguments, changes)
 
     def differ(change: Change) -> Difference | None:
         return validator.difference(change, failure.kind) if time.process_time() < deadline else None
@@ -68,7 +68,7 @@ def first_divergence(
     if failure.kind not in _WRONG_RESULTS or failure.by_draws or probe.route is Route.PRE_GRAD:
         return None
     make_inputs = program.input_maker(case, call)
-    if probe.route is Route.COMPILE:
+    if probe.route is Route.COMPILE and not case.ranks:
         graphs = [buffers.Lowered.of(*each) for each in recording.lowered]
         run = functools.partial(observe, compiled, make_inputs(), case.training)
         if found := buffers.first_wrong(graphs, run, functools.partial(explanation.origins_of, case=case)):

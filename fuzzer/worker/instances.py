@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from fuzzer.model import edits, files
+from fuzzer.model import collectives, edits, files
 from fuzzer.model.case import Case
 from fuzzer.model.operators import spelling_of
 from fuzzer.model.passes import CustomPass, PassSurvey
@@ -18,7 +18,7 @@ from fuzzer.torch_internals.finding import declarations
 from fuzzer.torch_internals.finding.declarations import Declarations
 from fuzzer.torch_internals.finding.registrations import registration_of
 from fuzzer.torch_internals.hooking import custom
-from fuzzer.torch_internals.running import operator_table
+from fuzzer.torch_internals.running import operator_table, ranks
 from fuzzer.torch_internals.running.program import data_like, describe_values, keeps_contracts
 from fuzzer.torch_internals.sampling import operator_samples, pattern_trees
 from fuzzer.torch_internals.sampling.call_recorder import CallRecorder
@@ -45,7 +45,10 @@ def instantiate(request: Instantiate) -> Case | None:
     torch.default_generator.manual_seed(request.key)
     for device in ["cpu"] * TRIES + [request.device] * TRIES * is_gpu(request.device):
         with contextlib.suppress(Exception), torch.no_grad():
-            case = _recorded(choice.choice(entries or [None]), declared, choice, device, dtypes)
+            size = choice.choice(request.ranks) if request.ranks else 0
+            with ranks.among_twins(size) if size else contextlib.nullcontext():
+                case = _recorded(choice.choice(entries or [None]), declared, choice, device, dtypes)
+            case = collectives.spread(case, size)
             if keeps_contracts(replace(case, device=device, seed=(seed := choice.randrange(10_000)))):
                 return files.checked(replace(case, device=request.device, seed=seed))
     return None

@@ -51,18 +51,19 @@ def test_a_script_has_its_own_variables_and_a_compiled_call_that_kills_it_is_wro
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_another_process_and_a_death_outside_a_call_leave_it_without_a_verdict(followed, method):
+def test_another_process_is_judged_and_a_death_outside_a_call_leaves_no_verdict(followed, method):
     seen = followed(f"""
         import multiprocessing, os, torch
         def work():
             torch.compile(torch.sin, backend="eager")(torch.ones(2))
+            torch.compile(lambda x: x + 1, backend=lambda *_: lambda x: os.abort())(torch.ones(2))
         if __name__ == "__main__":
             (child := multiprocessing.get_context({method!r}).Process(target=work)).start()
             child.join()
             os.abort()
     """)
-    assert (seen.wrong, seen.ending) == ([], "it was killed by SIGABRT")
-    assert seen.doubts == ["it runs compiled code in another process, which is not judged"]
+    assert [wrong.outline for wrong in seen.wrong] == ["call 1 of <lambda> (script.py:5): the process crashed"]
+    assert (seen.calls, seen.judged, seen.ending) == (2, 2, "it was killed by SIGABRT")
 
 
 def test_a_package_is_compared_with_its_exported_program(tmp_path):

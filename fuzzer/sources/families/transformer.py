@@ -14,7 +14,7 @@ def _hidden(b: Builder) -> tuple[Any, list[int]]:
     return tensor(b, *shape), shape
 
 
-def _rms_norm(b: Builder, x: Any, width: int) -> Any:
+def rms_norm(b: Builder, x: Any, width: int) -> Any:
     torch, F = modules(b)
     weight, eps = tensor(b, width, weight=True), b.detail.pick((1e-6, 1e-5, 1e-6, 1e-2))
     if b.form.chance(0.12):
@@ -27,7 +27,7 @@ def _rms_norm(b: Builder, x: Any, width: int) -> Any:
     return weight * y if b.form.chance(0.5) else y * weight
 
 
-def _quantized(b: Builder, x: Any) -> Any:
+def quantized(b: Builder, x: Any) -> Any:
     torch, _ = modules(b)
     if b.form.chance(0.5):
         scale = x.abs().amax(-1, keepdim=True).clamp(min=1e-3) / 127
@@ -51,8 +51,8 @@ def norm(b: Builder) -> None:
     elif b.form.chance(0.25):
         b.give(F.layer_norm(x, shape[-1:], tensor(b, shape[-1], weight=True), tensor(b, shape[-1], weight=True)))
     else:
-        y = _rms_norm(b, x, shape[-1])
-        b.give(_quantized(b, y) if b.form.chance(0.3) else y)
+        y = rms_norm(b, x, shape[-1])
+        b.give(quantized(b, y) if b.form.chance(0.3) else y)
 
 
 @sketch("transformer", "reorder_for_locality", weight=0.5)
@@ -70,7 +70,7 @@ def gated_mlp(b: Builder) -> None:
     y = gate * up if b.form.chance(0.8) else up * gate
     if b.form.chance(0.4):
         y = F.linear(y, tensor(b, shape[-1], inner, weight=True))
-    b.give(_quantized(b, y) if b.form.chance(0.15) else y)
+    b.give(quantized(b, y) if b.form.chance(0.15) else y)
 
 
 @sketch("transformer", "remove_noop_ops", weight=0.4)

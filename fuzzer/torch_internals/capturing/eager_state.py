@@ -157,6 +157,12 @@ def is_tracing() -> bool:
     )
 
 
+def world_size() -> int:
+    """0 without a process group."""
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return torch.distributed.get_world_size() if is_distributed else 0
+
+
 def is_in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 

@@ -28,7 +28,8 @@ _PERMUTE = ("linear_permute_fusion", "permute_linear_fusion", "permute_matmul_fu
 _TIDYING = re.compile(r"pointless_(view|convert|permute)|unnecessary_")
 # Why no generated case makes a pass fire.
 _UNREACHED = {
-    "fsdp|bucket|comm|collective|spmd|pipeline_tp|wait_tensor|overlap|current_device": "it needs several processes",
+    "bucket_fsdp|decomp_comms|overlap|spmd": "it needs a training step on several ranks",
+    "low_contention|current_device": "it needs several GPUs",
     "map_to_while_loop": "it needs the higher-order operator `map`",
     "canonicalize_aten|quant_lift_up": "it needs quantization inside a higher-order operator",
     "^remove_identity|^fuse_conv_bn|bn_eval_graph_transform$": "it needs a call of a module, which Dynamo inlines",

@@ -88,8 +88,8 @@ def read_stage(caller: Function, early: bool, found: Registry, outer: dict[str, 
         found.switches |= dict.fromkeys(matchers, switch)
         if not _takes_a_graph(value) or value in found.stages or value in _NOT_PASSES:
             continue
-        if inspect.isfunction(value) and "GraphTransformObserver" in inspect.unwrap(value).__code__.co_names:
-            # It runs other passes.
+        named = inspect.unwrap(value).__code__.co_names if inspect.isfunction(value) else ()
+        if "GraphTransformObserver" in named and "globals" not in named:  # it runs other passes, and names them
             read_stage(value, early, found, switch)
         else:
             counts = name in counted or inspect.signature(value).return_annotation in (int, bool, "int", "bool")

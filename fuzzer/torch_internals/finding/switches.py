@@ -67,7 +67,11 @@ def _asked_by(test: ast.expr) -> Switch:
 
 
 def to_set(switch: Switch) -> Switch:
-    return {key: value for key, value in switch.items() if not _is_on(key)}
+    """A setting that is off at "none" is on at "all"."""
+    off = (key for key in switch if not _is_on(key))
+    return {
+        key: "all" if key in config._config and config._config[key].default == "none" else switch[key] for key in off
+    }
 
 
 def to_unset(switch: Switch, *functions: Any) -> tuple[str, ...]:

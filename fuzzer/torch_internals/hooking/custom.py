@@ -29,11 +29,12 @@ from fuzzer.torch_internals.hooking.graph_checks import check_graph
 from fuzzer.torch_internals.hooking.journal import Change
 from fuzzer.torch_internals.hooking.recording import Recording
 from fuzzer.torch_internals.hooking.snapshots import calls_of
-from fuzzer.torch_internals.running import operator_table
+from fuzzer.torch_internals.running import operator_table, ranks
 from fuzzer.torch_internals.running.fake_cuda import labelled_cuda
 from oracles.differential import describe
 
 _InferenceAware: Any = getattr(custom_graph_pass, "CustomInferenceAwareGraphPass", custom_graph_pass.CustomGraphPass)
+group_sizes: dict[CustomPass, int] = {}
 
 
 @functools.cache
@@ -70,9 +71,12 @@ def _module(custom: CustomPass) -> types.ModuleType:
 
 @contextlib.contextmanager
 def _watched(custom: CustomPass) -> Iterator[None]:
-    """Around users' code, which may register patterns and operators."""
-    with registrations.owned_by(custom.name if custom.attribute else ""), operator_table.admitting():
-        yield
+    """Around users' code, which may register patterns and operators, and set up a process group."""
+    try:
+        with registrations.owned_by(custom.name if custom.attribute else ""), operator_table.admitting():
+            yield
+    finally:
+        group_sizes[custom] = ranks.dismiss_group() or group_sizes.get(custom, 0)
 
 
 def load_all(passes: Sequence[CustomPass]) -> None:

@@ -119,7 +119,7 @@ class Journal:
 
     def note_node(self, node: Node) -> None:
         if self._open and node.graph is self._open.graph:
-            given = (node.target, *node.args)
+            given = (node.target, *(arg for arg in node.args if not isinstance(arg, list)))  # a list is copied
             if line := self._deciding_line(self._open, given if node not in self._open.made else ()):
                 self._open.made[node] = line
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from fuzzer.model.vocabulary import FAKE_CUDA, real_device
 from fuzzer.torch_internals.hooking.journal import Change
 from fuzzer.torch_internals.hooking.snapshots import NodeRaised, Snapshot, position_of, recorded_value
 from fuzzer.torch_internals.running import fake_cuda, program
+from fuzzer.torch_internals.running.ranks import Ranks, RanksDisagree
 from oracles import Kind, Verdict, compare
 
 # Later steps may undo these, so they count only if the whole program fails in such a way.
@@ -55,26 +57,52 @@ Values = dict[Node, NodeValue]
 
 @dataclass(frozen=True)
 class Validator:
-    """`inputs` are those of the call that failed, and `arguments` what its graphs were given, by placeholder."""
+    """`inputs` are those of the call that failed, and `arguments` what its graphs were given, by placeholder.
+
+    With ranks, `changes` are those of each in turn.
+    """
 
     case: Case
     inputs: list[Tensor]
     arguments: Mapping[str, Any]
+    changes: Sequence[Change] = ()
 
     def difference(self, change: Change, failure: Kind) -> Difference | None:
         """None if the two sides agree, or if they cannot be compared."""
-        before, after = change.before, change.after
-        if before is None or after is None or _needs_lowering(after):
+        peers = self._on_each_rank(change)
+        before, after = [c.before for c in peers if c.before], [c.after for c in peers if c.after]
+        if not len(peers) == len(before) == len(after) > 0 or any(map(_needs_lowering, after)):
             return None
-        gradients, given = change.pre_grad and self.case.training, self._given(before)
-        sides = [self._function(snapshot, change.pre_grad, given) for snapshot in (before, after)]
-        verdict = compare(sides[0], sides[1], lambda: list(copy.deepcopy(given).values()), gradients=gradients)
+        gradients = change.pre_grad and self.case.training
+        given = [self._given(snapshot, rank) for rank, snapshot in enumerate(before)]
+
+        def inputs() -> list[Any]:
+            return [value for own in copy.deepcopy(given) for value in own.values()]
+
+        def function(snapshots: list[Snapshot], keep: Callable[[Node, Any], None] | None = None) -> Callable[..., Any]:
+            own = [
+                self._function(snapshot, change.pre_grad, names, keep if rank == 0 else None)
+                for rank, (snapshot, names) in enumerate(zip(snapshots, given, strict=True))
+            ]
+            return Ranks(own) if self.case.ranks else own[0]
+
+        verdict = compare(function(before), function(after), inputs, gradients=gradients)
         if verdict.kind is None or (verdict.kind in _MENDABLE and failure not in _MENDABLE):
             return None
         if verdict.kind is Kind.CRASH and failure not in _RAISING and change.pre_grad:
             return None  # tracing took this graph, and it ran in the end
         with torch.set_grad_enabled(gradients):
-            return _located(change, verdict, *(self._values(side, change.pre_grad, given) for side in (before, after)))
+            values = (_values(functools.partial(function, side), inputs()) for side in (before, after))
+            return _located(change, verdict, *values)
+
+    def _on_each_rank(self, change: Change) -> Sequence[Change]:
+        """Empty for a later rank's change, and if the passes did not do as much on each."""
+        if self.case.ranks < 2:
+            return [change]
+        count, rest = divmod(len(self.changes), self.case.ranks)
+        place = next((i for i, other in enumerate(self.changes[:count]) if other is change), None)
+        peers = () if rest or place is None else self.changes[place::count]
+        return peers if all(peer.rewrite == change.rewrite for peer in peers) else ()
 
     def _function(
         self, snapshot: Snapshot, pre_grad: bool, given: dict[str, Any], keep: Callable[[Node, Any], None] | None = None
@@ -97,37 +125,39 @@ class Validator:
 
         return program.under_autocast(self.case, run) if pre_grad else run
 
-    def _values(self, snapshot: Snapshot, pre_grad: bool, given: dict[str, Any]) -> Values:
-        """As far as the graph runs."""
-        values = {}
-
-        def keep(node: Node, result: Any) -> None:
-            if isinstance(result, Tensor) and result.layout is torch.strided:
-                values[node] = NodeValue(result, result.detach().clone(), result._version)
-
-        with contextlib.suppress(NodeRaised):
-            self._function(snapshot, pre_grad, given, keep)(*copy.deepcopy(given).values())
-        return values
-
-    def _given(self, snapshot: Snapshot) -> dict[str, Any]:
+    def _given(self, snapshot: Snapshot, rank: int) -> dict[str, Any]:
         placeholders = [node for node, call in snapshot.calls.items() if call.op == "placeholder"]
-        given: dict[str, Any] = {node.name: self._tensor_for(node) for node in placeholders}
+        inputs = self.inputs[rank * len(self.inputs) // (self.case.ranks or 1) :]
+        given: dict[str, Any] = {node.name: self._tensor_for(node, inputs) for node in placeholders}
         sizes = _sizes(snapshot, given)
         for node in (node for node in placeholders if given[node.name] is None):
             given[node.name] = self.arguments.get(node.name, _concrete(recorded_value(node), sizes))
         return given
 
-    def _tensor_for(self, node: Node) -> Tensor | None:
+    def _tensor_for(self, node: Node, inputs: list[Tensor]) -> Tensor | None:
         """What reached the placeholder. Where the graph never ran, it is the case's input, or else random data."""
         wanted, candidates = recorded_value(node), [self.arguments.get(node.name)]
         if (position := position_of(node)) is not None:
-            candidates += self.inputs[position : position + 1]
+            candidates += inputs[position : position + 1]
         if wanted is None:
             return next((tensor for tensor in reversed(candidates) if isinstance(tensor, Tensor)), None)
         if not isinstance(wanted, Tensor):
             return None
         fitting = [tensor for tensor in candidates if isinstance(tensor, Tensor) and _fits(tensor, wanted)]
         return fitting[0] if fitting else _random_like(wanted, real_device(self.case.device))
+
+
+def _values(function: Callable[[Callable[[Node, Any], None]], Callable[..., Any]], inputs: list[Any]) -> Values:
+    """As far as the graph runs. `function` makes one that tells its argument of each result."""
+    values = {}
+
+    def keep(node: Node, result: Any) -> None:
+        if isinstance(result, Tensor) and result.layout is torch.strided:
+            values[node] = NodeValue(result, result.detach().clone(), result._version)
+
+    with contextlib.suppress(NodeRaised, RanksDisagree):
+        function(keep)(*inputs)
+    return values
 
 
 def _needs_lowering(snapshot: Snapshot) -> bool:

@@ -14,9 +14,10 @@ import torch.utils.checkpoint
 from torch import _prims
 from torch._ops import OpOverload, OpOverloadPacket
 
+from fuzzer.model import collectives
 from fuzzer.model.case import Call, Case, Parameter, Ref
 from fuzzer.model.errors import InputError, unknown
-from fuzzer.model.operators import AUGMENTED, CUSTOM, INFIX, PREFIX, QUANTIZED, is_statement, spelling_of
+from fuzzer.model.operators import AUGMENTED, COLLECTIVES, CUSTOM, INFIX, PREFIX, QUANTIZED, is_statement, spelling_of
 
 ATTRIBUTES = ("T", "mT", "H", "mH", "real", "imag", "data", "shape", "ndim")
 _PYTHON = (*INFIX, *PREFIX, *AUGMENTED, "getitem", "setitem", "abs")
@@ -70,6 +71,9 @@ def _table() -> dict[str, Callable[..., Any] | None]:
     for schema in (schema for schema in every if schema.name.startswith(f"{QUANTIZED}::") and _only_computes(schema)):
         packet = schema.name.replace("::", ".")
         table |= dict.fromkeys((packet, f"{packet}.{schema.overload_name or 'default'}"))
+    for name in collectives.NAMES if torch.distributed.is_available() else ():
+        importlib.import_module("torch.distributed._functional_collectives")  # it registers their fakes
+        table |= dict.fromkeys((f"{COLLECTIVES}.{name}", f"{COLLECTIVES}.{name}.default"))
     for name in _prims.__all__:
         operator_of_prims = getattr(_prims, name, None)
         if isinstance(operator_of_prims, OpOverload) and _only_computes(operator_of_prims._schema):

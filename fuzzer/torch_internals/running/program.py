@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from msgspec.structs import replace
 
-from fuzzer.model import mapped, source
+from fuzzer.model import collectives, mapped, source
 from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, storage_sizes
 from fuzzer.model.operators import is_custom, name_of
 from fuzzer.model.outcomes import TensorInfo, Values
@@ -20,6 +20,7 @@ from fuzzer.model.vocabulary import is_gpu, real_device
 from fuzzer.torch_internals import contracts
 from fuzzer.torch_internals.running import operator_table
 from fuzzer.torch_internals.running.fakes import as_traced
+from fuzzer.torch_internals.running.ranks import Ranks
 from oracles.observation import observe
 
 FILE = "<fusefuzz case>"
@@ -37,10 +38,11 @@ def _defined(text: str, **names: Any) -> Callable[..., Any]:
 
 
 def function_of(case: Case) -> Callable[..., Any]:
+    """For a case with ranks, it takes the inputs of all of them and gives all their outputs."""
     operator_table.check_operators(case)
     text = source.function_source(case)
     linecache.cache[FILE] = (len(text), None, text.splitlines(keepends=True), FILE)
-    return _defined(text)
+    return Ranks([_defined(text) for _ in range(case.ranks)]) if case.ranks else _defined(text)
 
 
 def input_maker(
@@ -60,14 +62,17 @@ def input_maker(
             return torch.frombuffer(mapping, dtype=dtype)
         return torch.frombuffer(bytearray(data), dtype=dtype).clone() if data else torch.empty(0, dtype=dtype)
 
-    text = "\n    ".join(["def f():", *lines, f"return [{', '.join([*variables, *numbers])}]"])
+    text = "\n    ".join(["def f(rank, ranks):", *lines, f"return [{', '.join([*variables, *numbers])}]"])
     build = _defined("\n".join([*source.GUARDING * (guards is not None), text]), captured=captured, guards=guards)
 
     def make() -> list[torch.Tensor]:
-        torch.default_generator.manual_seed(case.seed)
-        if is_gpu(device):
-            torch.cuda.manual_seed_all(case.seed)
-        return build()  # type: ignore[no-any-return]
+        inputs = []
+        for rank in range(case.ranks or 1):
+            torch.default_generator.manual_seed(case.seed)
+            if is_gpu(device):
+                torch.cuda.manual_seed_all(case.seed)
+            inputs += build(rank, case.ranks)
+        return inputs
 
     return make
 
@@ -130,7 +135,7 @@ def keeps_contracts(case: Case) -> bool:
         for call in range(len(case.later_calls) + 1):
             in_eager(case, function_of(case))(*input_maker(case, call)())
 
-    return not any(map(is_custom, case.nodes)) or contracts.are_kept(run)
+    return collectives.is_sound(case) and (not any(map(is_custom, case.nodes)) or contracts.are_kept(run))
 
 
 def describe_values(
@@ -159,8 +164,8 @@ def describe_values(
             torch.cuda.synchronize()  # a kernel refuses its operands only later
     except Exception:
         return {}
-    values = {}
-    for ref, result in zip(everything.outputs, results, strict=True):
+    values, varying = {}, collectives.varying(case)
+    for ref, result in zip(everything.outputs, results, strict=not case.ranks):
         for index, item in enumerate(result) if isinstance(result, list | tuple) else [(None, result)]:
             if isinstance(item, torch.Tensor):
                 on_cpu = is_gpu(case.device) and not item.is_cuda
@@ -169,7 +174,7 @@ def describe_values(
                     start = int(item.storage_offset())
                     data = captured_data(item, max(layout_of(item).extent - start, 0), start)
                 values[ref.name, index] = TensorInfo(
-                    layout_of(item), str(item.dtype)[6:], item.requires_grad, on_cpu, data
+                    layout_of(item), str(item.dtype)[6:], item.requires_grad, on_cpu, data, ref.name in varying
                 )
     return values
 

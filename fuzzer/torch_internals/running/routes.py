@@ -37,7 +37,7 @@ from fuzzer.torch_internals.finding import registrations
 from fuzzer.torch_internals.hooking import custom, hooks, kernel_hooks
 from fuzzer.torch_internals.hooking.recording import Recording
 from fuzzer.torch_internals.hooking.snapshots import as_lowered
-from fuzzer.torch_internals.running import fake_cuda, poison
+from fuzzer.torch_internals.running import fake_cuda, poison, ranks
 from fuzzer.torch_internals.running.fx_graph import build_module
 from fuzzer.torch_internals.running.program import WHOLE_GRAPH
 from fuzzer.torch_internals.stages import decisions
@@ -84,7 +84,8 @@ def compiler(probe: Probe, function: Function, recording: Recording, in_batch: b
             fakes = any(custom_pass.stage is Stage.PRE_GRAD for custom_pass in extra)
             yield _on_first_call(functools.partial(_through_pre_grad, case, fakes))
         elif probe.route in (Route.TRACE, Route.AOT):
-            yield _on_first_call(functools.partial(_without_dynamo, case, probe.route is Route.TRACE))
+            build = functools.partial(_without_dynamo, case, probe.route is Route.TRACE)
+            yield ranks.each(function, lambda _: _on_first_call(build))
         else:
             if not in_batch:
                 stack.callback(torch._dynamo.reset)
@@ -94,7 +95,8 @@ def compiler(probe: Probe, function: Function, recording: Recording, in_batch: b
             stack.enter_context(poison.poisoned())
             stack.enter_context(dynamo_config.patch(_dynamo_settings()))
             backend: Any = probe.backend if probe.route is Route.COMPILE else functools.partial(_all_passes, case)
-            yield _marking_dynamic(case, torch.compile(function, backend=backend, dynamic=case.dynamic or None))
+            compiling = torch.compile(backend=backend, dynamic=case.dynamic or None)
+            yield ranks.each(function, lambda own: _marking_dynamic(case, compiling(own)))
 
 
 def left_to_eager(route: Route) -> str | None:

@@ -12,6 +12,7 @@ from torch._inductor import pattern_matcher as pm
 from torch._ops import OpOverloadPacket
 from torch.utils._pytree import tree_leaves
 
+from fuzzer.model.collectives import GROUP
 from fuzzer.torch_internals.finding.registrations import parts_of
 from fuzzer.torch_internals.running import operator_table
 from fuzzer.torch_internals.sampling.pattern_examples import SCALES, random_tensor
@@ -156,6 +157,9 @@ class Grower:
 
     def _guess(self, parameter: Parameter) -> Any:
         name, kind, pick, size, rank = parameter.name, parameter.kind, self._choice.choice, self._size, self._rank
+        if name in ("group_name", "reduce_op", "group_size"):
+            given = {"group_name": GROUP, "reduce_op": pick(("sum", "sum", "avg", "max"))}
+            return given.get(name) or torch.distributed.get_world_size()
         if name in _QUANTIZING and "Tensor" not in kind:
             self._is_quantizing = self._is_quantizing or name == "quant_min"
             return pick(_QUANTIZING[name])

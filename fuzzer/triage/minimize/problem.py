@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from fuzzer.model import edits
+from fuzzer.model import edits, files
 from fuzzer.model.case import Case, Data, Fill
+from fuzzer.model.errors import InputError
 from fuzzer.model.operators import is_stand_in, mutates
 from fuzzer.model.outcomes import Values
 from fuzzer.model.traits import dtypes_of
@@ -46,6 +47,7 @@ def complexity(case: Case) -> tuple[Any, ...]:
         sum(map(bool, (case.training, case.autocast, case.dynamic, case.tf32, case.device != "cpu")))
         + len(case.later_calls)
         + len(case.numbers)
+        + case.ranks
         + len(case.extra_passes)
         + sum(len(node.kwargs) + len(node.scopes) + mutates(node) + ("axis" in node.kwargs) for node in case.nodes)
         + sum(bool(layout.offset) + bool(layout.strides) + (0 in layout.shape) for layout in layouts)
@@ -141,6 +143,10 @@ class Problem:
             return None
         candidate = edits.pruned(candidate)
         if not candidate.nodes or not (candidate.outputs or any(map(mutates, candidate.nodes))):
+            return None
+        try:
+            files.check_inputs(candidate)
+        except InputError:  # a reduction guesses at sizes
             return None
         rank = complexity(candidate)
         return (candidate, rank) if rank < self._complexity and _digest(rank) not in self._tried else None

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from fuzzer.model import files, pickled, vocabulary
+from fuzzer.model import collectives, files, pickled, vocabulary
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
 from fuzzer.model.mapped import DataFile
@@ -144,6 +144,8 @@ class Collector:
             autocast=str(torch.get_autocast_dtype(kind))[6:] if torch.is_autocast_enabled(kind) else None,
             tf32=kind == "cuda" and multiplies_in_tf32(),
         )
+        if collectives.has_any(case) or (extra and eager_state.world_size()):
+            case = collectives.spread(case, eager_state.world_size())
         return files.checked(case), graph.places
 
     def _custom_passes(self, settings: dict[str, Any]) -> tuple[CustomPass, ...]:

@@ -1,6 +1,7 @@
 """Gives the verdict on one compiled call: its result and its changes to the program, and later its gradients."""
 
 import contextlib
+import itertools
 import re
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from fuzzer.torch_internals.capturing import eager_state
 from fuzzer.torch_internals.capturing.interception import Form
+from fuzzer.worker.live.conversation import Conversation
 from fuzzer.worker.live.eager_run import EagerRun
 from fuzzer.worker.live.effects import RESULT, Effects, Existing, parts_of
 from fuzzer.worker.live.holders import ABSENT
@@ -38,9 +40,11 @@ class CallComparison:
     `copies` are results that in eager lie in the program's own memory, which matters only if it updates them.
     """
 
-    def __init__(self, snapshot: Snapshot, form: Form) -> None:
-        self.snapshot, self._form = snapshot, form
-        self.eager = EagerRun(snapshot)
+    def __init__(self, snapshot: Snapshot, form: Form, conversation: Conversation) -> None:
+        self.snapshot, self._form, self._conversation = snapshot, form, conversation
+        self._backward_passes = itertools.count()
+        with conversation.live(lambda context: self.eager.error or self.eager.again(context)):
+            self.eager = EagerRun(snapshot, conversation)
         self.inexact = self.is_random = False
         self.roots: dict[str, Tensor] = {}
         self.copies: dict[str, Tensor] = {}
@@ -51,7 +55,7 @@ class CallComparison:
         verdict = self._compare(result, changed, generators, graphs_drew)
         if verdict.status is not Status.PASSED and self.eager.asked_if_compiling:
             with self.snapshot.revisited():
-                other = EagerRun(self.snapshot, as_if_compiling=True)
+                other = EagerRun(self.snapshot, self._conversation, as_if_compiling=True)
             if other.error is None:
                 self.eager = other
                 verdict = self._compare(result, changed, generators, graphs_drew)
@@ -162,7 +166,14 @@ class CallComparison:
             return _doubt("a weight was changed before its gradient was complete")
         with self.snapshot.revisited():
             sources = [source for source, _ in found]
-            if not (sides := _side_by_side(found, self.eager.gradients(contextlib.nullcontext(), upstream, sources))):
+            conversation = self._conversation.sequel(f"backward {next(self._backward_passes)}")
+
+            def gradients(context: AbstractContextManager[Any]) -> list[Tensor | None]:
+                return self.eager.gradients(context, conversation, upstream, sources)
+
+            with conversation.live(gradients):
+                sides = _side_by_side(found, gradients(contextlib.nullcontext()))
+            if not sides:
                 return _doubt("a gradient is of another class of tensor than in eager")
             expected, actual, places = sides
             if wrong := check_types(expected, actual):
@@ -172,7 +183,7 @@ class CallComparison:
             self.inexact = True
 
             def rerun(context: AbstractContextManager[Any]) -> Observation:
-                again = self.eager.gradients(context, upstream, sources)
+                again = gradients(context)
                 parts = [
                     like.new_zeros(like.shape) if (gradient := again[i]) is None else parts_of(gradient)[path]
                     for (i, path), like in zip(places, expected.gradients, strict=True)

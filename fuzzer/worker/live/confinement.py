@@ -44,7 +44,6 @@ _HARMFUL_CODE = {
 _IN_PYTHON = (types.FunctionType, classmethod)
 # Nothing that these do is watched: they keep caches of their own, or are muted.
 _UNWATCHED = ("importlib.", "_frozen_importlib", "logging.", "warnings.", "triton.", "linecache.", "torch._dynamo.exc.")
-_COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd", "symm_mem", "_dtensor")
 
 
 class Writes(PlainCalls):
@@ -62,8 +61,6 @@ class Writes(PlainCalls):
         self.has_drawn = False
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if op.namespace in _COLLECTIVES and torch.distributed.get_world_size() > 1:
-            raise Unrepeatable("it talks to other processes")
         operands = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
         with torch._C.DisableTorchFunction():
             tracked = [operand for operand in operands if operand.requires_grad and torch.is_grad_enabled()]

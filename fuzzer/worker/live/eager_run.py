@@ -13,6 +13,7 @@ from torch import Tensor
 
 from fuzzer.torch_internals.capturing import eager_state
 from fuzzer.worker.live.confinement import Guard, Writes, muted
+from fuzzer.worker.live.conversation import Conversation
 from fuzzer.worker.live.effects import LENGTH, Effects
 from fuzzer.worker.live.holders import ABSENT, ATOMS, Attributes, Holder
 from fuzzer.worker.live.snapshot import HeldTensor, Slot, Snapshot, Unrepeatable, geometry
@@ -29,8 +30,8 @@ class EagerRun:
     Unless it `shows_all` in its effects, it has put results into text, or has none.
     """
 
-    def __init__(self, snapshot: Snapshot, as_if_compiling: bool = False) -> None:
-        self.snapshot, self._as_if_compiling = snapshot, as_if_compiling
+    def __init__(self, snapshot: Snapshot, conversation: Conversation, as_if_compiling: bool = False) -> None:
+        self.snapshot, self._conversation, self._as_if_compiling = snapshot, conversation, as_if_compiling
         self.effects, self.slots, self.written = Effects(), list[Slot](), set[int]()
         self.error: Exception | None = None
         self.generators: list[Tensor] = []
@@ -39,7 +40,7 @@ class EagerRun:
         guard = Guard(lambda frame: stand_ins.put_in(snapshot.hold_globals(frame)), writes.before_launch)
         with self._undone(stand_ins), _without_numpys_draws():
             try:
-                with writes, guard.watching():
+                with writes, conversation.run(), guard.watching():
                     result = contextvars.copy_context().run(snapshot.call)
             except Exception as error:
                 self.error, result = error, None
@@ -57,10 +58,16 @@ class EagerRun:
         self.shows_all = bool(kinds) and not (any(kinds) or guard.has_spoken)
 
     def again(self, context: AbstractContextManager[Any], seed: int | None = None) -> Effects:
-        return self._rerun(context, lambda effects, _: Effects(effects.values, {}, effects.shared), seed)
+        return self._rerun(
+            context, self._conversation, lambda effects, _: Effects(effects.values, {}, effects.shared), seed
+        )
 
     def gradients(
-        self, context: AbstractContextManager[Any], upstream: Mapping[str, Tensor], sources: Sequence[HeldTensor]
+        self,
+        context: AbstractContextManager[Any],
+        conversation: Conversation,
+        upstream: Mapping[str, Tensor],
+        sources: Sequence[HeldTensor],
     ) -> list[Tensor | None]:
         """Of the `sources`, given those of some roots by their labels."""
 
@@ -71,12 +78,16 @@ class EagerRun:
             with _without_hooks(leaves), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
                 return list(torch.autograd.grad(roots, leaves, [upstream[key] for key in labels], allow_unused=True))
 
-        return self._rerun(context, backward)
+        return self._rerun(context, conversation, backward)
 
     def _rerun(
-        self, context: AbstractContextManager[Any], finish: Callable[[Effects, "_StandIns"], T], seed: int | None = None
+        self,
+        context: AbstractContextManager[Any],
+        conversation: Conversation,
+        finish: Callable[[Effects, "_StandIns"], T],
+        seed: int | None = None,
     ) -> T:
-        with self._undone(stand_ins := _StandIns(self.snapshot)), context:
+        with self._undone(stand_ins := _StandIns(self.snapshot)), context, conversation.run():
             if seed is not None:
                 torch.manual_seed(seed)
             result = contextvars.copy_context().run(self.snapshot.call)

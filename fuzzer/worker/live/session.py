@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +24,7 @@ from fuzzer.worker.capture.collector import Collector, Sighting
 from fuzzer.worker.live import failures, twins
 from fuzzer.worker.live.backward import Backward, Flow
 from fuzzer.worker.live.comparison import CallComparison
+from fuzzer.worker.live.conversation import Alone, Conversation
 from fuzzer.worker.live.holders import is_library
 from fuzzer.worker.live.sampling import Sampler
 from fuzzer.worker.live.score import Reporter, Score
@@ -99,6 +100,7 @@ class Session:
         self._twins: list[tuple[Sighting, set[int]]] = []
         self._copies: deque[tuple[str, str, torch.Tensor, object]] = deque()
         self._unjudged: dict[Compiled, str] = {}
+        self._named = Counter[str]()  # the calls so far, by the name of what was called
         self._is_open, self._has_reset = True, False
 
     @contextlib.contextmanager
@@ -125,8 +127,10 @@ class Session:
         # Eager borrows the program's state, which another thread's compiled call must not see or change.
         with self._lock if not (site.obstacle or eager_state.is_in_backward()) else contextlib.nullcontext():
             switches = Switches.current()
-            with self._score.own_work(call.name):
-                self._before(call, args, kwargs, switches)
+            self._named[compiled.name] += 1
+            conversation = Conversation(f"{compiled.name}/{self._named[compiled.name]}")
+            with self._score.own_work(call.name), contextlib.closing(conversation):
+                self._before(call, args, kwargs, switches, conversation)
             if not site.obstacle:
                 return self._run(call, real, args, kwargs)
         return self._run(call, real, args, kwargs)
@@ -158,7 +162,9 @@ class Session:
             self._score.doubt(reason)
         return self._transcript
 
-    def _before(self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches) -> None:
+    def _before(
+        self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches, conversation: Conversation
+    ) -> None:
         compiled, site, judging = call.compiled, call.site, call.judging
         if compiled.form is Form.INDUCTOR_GRAPH:
             self._collector.on_call(sighting := Sighting(compiled, args, switches))
@@ -177,9 +183,11 @@ class Session:
             for each in thinned:
                 each.sampler.take_next()
             if not site.obstacle and site.wrong < MAX_WRONG_CALLS:
-                self._rehearse(call, args, kwargs, switches)
+                self._rehearse(call, args, kwargs, switches, conversation)
 
-    def _rehearse(self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches) -> None:
+    def _rehearse(
+        self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches, conversation: Conversation
+    ) -> None:
         compiled, site = call.compiled, call.site
         try:
             if compiled.reference is None:
@@ -188,11 +196,13 @@ class Session:
                 raise Unrepeatable("it runs under a dispatch mode")
             names = _parameter_names(compiled.reference, len(args), kwargs)
             snapshot = Snapshot(compiled.reference, args, kwargs, names, switches)
-            call.comparison = CallComparison(snapshot, compiled.form)
+            call.comparison = CallComparison(snapshot, compiled.form, conversation)
             site.sampler.watch(snapshot)
             site.results.before_call()
             self._mark_judged(call)
         except Unrepeatable as reason:
+            if isinstance(reason, Alone) and site.is_judged:  # only on this rank does the call have something new
+                return
             site.obstacle = str(reason)
         if site.obstacle and compiled.form is Form.FUNCTION and compiled.reference is not None:
             self._score.note(f"{compiled.name} was judged by its graphs, and not as you wrote it: {site.obstacle}")
@@ -338,7 +348,8 @@ def _caller() -> str:
     frame: Any = sys._getframe()
     while frame and is_library(frame.f_globals.get("__name__")):
         frame = frame.f_back
-    return f" ({os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno})" if frame else ""
+    rank = f" on rank {torch.distributed.get_rank()}" if eager_state.world_size() > 1 else ""
+    return f" ({os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}){rank}" if frame else rank
 
 
 def _parameter_names(function: Any, count: int, taken: dict[str, Any]) -> list[str]:
