@@ -1,4 +1,4 @@
-"""Calls for which torch's manual allows several results: ties in a selection, and writes that meet in one element."""
+"""Calls for which torch allows several results: ties, writes that meet in one element, and signs of vectors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from torch import Tensor
 
 _SELECTIONS = frozenset({"topk", "sort", "kthvalue", "median", "nanmedian", "mode"})
 _WRITES = frozenset({"index_put", "scatter", "index_copy"})
+# The results of a factorization whose signs may all be flipped together.
+_FACTORS = {"_linalg_eigh": (1,), "linalg_eig": (1,), "_linalg_svd": (0, 2), "linalg_qr": (0, 1)}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def has_choice(name: str, given: dict[str, Any], result: Any) -> bool:
     if name in _WRITES:
         writes = _writes(name, given)
         return writes is not None and writes[0].unique().numel() < writes[0].numel()
-    return (name == "topk" and not given["sorted"]) or ties_of(name, given, result) is not None
+    return name in _FACTORS or (name == "topk" and not given["sorted"]) or ties_of(name, given, result) is not None
 
 
 def choose_again(name: str, given: dict[str, Any], result: Any, variant: int) -> None:
@@ -68,6 +70,10 @@ def choose_again(name: str, given: dict[str, Any], result: Any, variant: int) ->
         order = _order(len(places), variant).flip(0)
         flat = result.flatten().to("cpu", copy=True).scatter_(0, places.cpu()[order], values.cpu()[order])
         result.copy_(flat.view(result.shape))
+        return
+    if name in _FACTORS:
+        for position in _FACTORS[name] if variant % 2 else ():
+            result[position].neg_()
         return
     source, dim, (values, chosen) = given["self"], given["dim"], result
     order = _order(source.shape[dim], variant).to(source.device)

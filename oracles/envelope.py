@@ -36,7 +36,8 @@ class Envelope(Bounds):
             first = self._survey.run()
         self.finite, self.shapes = self._survey.finite, [place.shape for place in places]
         reasons = {i: tape.obstacle(places[i]) or self._survey.unknown.get(places[i].storage) for i in samples}
-        self.unknown = {i: reason for i, reason in reasons.items() if reason}
+        self.unknown = {i: str(reason) for i, reason in reasons.items() if reason}
+        self.out_of_range = {i for i in self.unknown if self._survey.is_out_of_range(places[i].storage)}
         self._judged = {i: (places[i], sample) for i, sample in samples.items() if i not in self.unknown}
         super().__init__(effort, samples, self._values(first), {i: places[i].dtype for i in samples})
         self.narrowest = self._program.narrowest

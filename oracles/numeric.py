@@ -126,7 +126,10 @@ class _Differences:
 
         def comparison(i: int) -> Comparison:
             if i in envelope.unknown:
-                return self._comparison(shaken(), i)
+                own = self._comparison(shaken(), i)
+                if i in envelope.out_of_range:
+                    own.allow(~self._numbers[i][2].isfinite())
+                return own
             own = self._comparison(envelope, i, envelope.finite)
             if ties := tape.ties.get(places[i].storage):
                 own.allow(ties.allows(self._got[i], places[i].strides, places[i].offset))

@@ -167,7 +167,9 @@ class Replay:
         if not isinstance(arg, Place):
             return arg
         value, other = self.view(arg), instead(arg) if instead else None
-        if arg in step.written or not arg.dtype.is_floating_point:
+        if rounding.converts and self._noise:
+            value = value.to(self._home(arg.device, step.made[0].dtype)[1])
+        elif arg in step.written or not arg.dtype.is_floating_point:
             return value if other is None else value.copy_(other)
         value = value if other is None else other
         if step.name in SUMMING_COARSELY and value.itemsize == 2:

@@ -61,6 +61,7 @@ class Rounding:
     per_row: float = 0.0  # the same, times the largest size in each row of a softmax's first operand
     shifts: float = 0.0  # the same, times the largest size in the first operand
     per_dividend: float = 0.0  # the same, times the size of each element's own first operand
+    converts: bool = False  # its operands are integers, which it rounds to its result's dtype
 
 
 @functools.cache
@@ -143,11 +144,17 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
         return Rounding(error, True, absolute, strict=False, drift=total, per_row=inner)
     if name.startswith(("upsample_", "grid_sampler")) and "nearest" not in name and operands and results:
         # The place between two samples rounds as a coordinate does, and the slope there may be any.
+        # CUDA computes a grid's in the grid's own dtype.
         extent = max((*operands[0].shape[2:], *results[0].shape[2:], 1))
-        return Rounding(error, True, strict=False, shifts=inner * extent)
+        return Rounding(error, True, strict=False, shifts=(coarsest if "grid" in name else inner) * extent)
     if name == "_softmax_backward_data":  # fused attention subtracts a product that it has rounded in another way
         return Rounding(error, True, strict=False, per_row=2 * max(coarsest, narrowest))
-    return Rounding(error, True, absolute, name in _GATED, name in _STRICT, 2 * inner * (name in _CENTRING))
+    is_pointwise = bool(coarsest) and torch.Tag.pointwise in step.op.tags
+    converts = is_pointwise and not any(
+        place.dtype.is_floating_point or place.dtype is torch.bool for place in operands
+    )
+    centres = 2 * inner * (name in _CENTRING)
+    return Rounding(error, True, absolute, name in _GATED, name in _STRICT, centres, converts=converts)
 
 
 def _holds_exactly(step: Step) -> bool:

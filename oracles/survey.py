@@ -17,6 +17,10 @@ _MASKING = frozenset({"full_like", "new_full", "fill", "_to_copy", "add", "where
 _LOGARITHMS = frozenset({"log", "log2", "log10", "log1p"})  # no infinity of theirs is an overflow
 
 
+class OutOfRange(Unjudgeable):
+    """A value on the way is too large or too small for its dtype."""
+
+
 class Survey:
     """Takes the steps that cannot be replayed out of `program`, with all that depends on them.
 
@@ -27,19 +31,23 @@ class Survey:
 
     def __init__(self, program: Program, max_risks: int) -> None:
         self._program, self._max_risks = program, max_risks
-        self.unknown: dict[int, str] = {}
+        self.unknown: dict[int, Unjudgeable] = {}
         self.risks: dict[tuple[int, Place], Tensor] = {}
         tape = program.tape
         self._fed = {storage for storage, data in tape.initial.items() if data.is_floating_point()}
         self.finite = all(_at_most_masked(data) for data in tape.initial.values())
+
+    def is_out_of_range(self, storage: int) -> bool:
+        """Whether eager may give infinity or NaN there, and a kernel that rounds less often a right number."""
+        return isinstance(self.unknown.get(storage), OutOfRange)
 
     def run(self) -> Replay:
         replay = Replay(self._program)
         for index, step in list(self._program.steps.items()):
             inherited = (self.unknown[place.storage] for place in step.operands if place.storage in self.unknown)
             try:
-                if obstacle := step.obstacle or next(inherited, None):
-                    raise Unjudgeable(obstacle)
+                if obstacle := Unjudgeable(step.obstacle) if step.obstacle else next(inherited, None):
+                    raise obstacle
                 _check_divisor(step, replay)
                 replay.run(index)
                 if any(place.storage in self._fed for place in step.operands):
@@ -49,7 +57,7 @@ class Survey:
             except Unjudgeable as reason:
                 if not step.made:  # Python has read the value, and anything may depend on it
                     raise
-                self.unknown |= dict.fromkeys((place.storage for place in step.made), str(reason))
+                self.unknown |= dict.fromkeys((place.storage for place in step.made), type(reason)(*reason.args))
                 del self._program.steps[index]
             replay.release(index)
         return replay
@@ -58,7 +66,7 @@ class Survey:
         if not place.dtype.is_floating_point:
             return
         step, value = self._program.steps[index], replay.view(place)
-        out_of_range = Unjudgeable(f"an intermediate value is at or past the range of {place.dtype}")
+        out_of_range = OutOfRange(f"an intermediate value is at or past the range of {place.dtype}")
         largest = magnitude(value)
         if not math.isfinite(largest):
             self.finite &= place.storage not in self._fed or (step.name in _MASKING and _at_most_masked(value))
@@ -80,7 +88,7 @@ def _check_divisor(step: Step, replay: Replay) -> None:
     if step.name == "div" and isinstance(place := step.args[1], Place) and place.dtype is torch.float16:
         for piece in pieces(replay.view(place)):
             if ((piece != 0) & (piece.abs() < underflow(place.dtype))).any():
-                raise Unjudgeable(f"a divisor is too small for {place.dtype}")
+                raise OutOfRange(f"a divisor is too small for {place.dtype}")
 
 
 def _was_given_finite_values(step: Step, replay: Replay) -> bool:

@@ -5,6 +5,7 @@ import functools
 import math
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -20,7 +21,7 @@ from fuzzer.campaign.schedule import Schedule, Work
 from fuzzer.campaign.store import failure_key
 from fuzzer.model import entries, storage
 from fuzzer.model.case import Case
-from fuzzer.model.errors import Stopped
+from fuzzer.model.errors import InputError, Stopped
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import CountBranches
 from fuzzer.model.routes import Level, Route, screening_route
@@ -33,6 +34,7 @@ from oracles import Status
 RELATIVES_SHARE, NAMED_RELATIVES_SHARE = 0.15, 0.65
 COUNTING_SECONDS = 4.0
 IDLE_SECONDS = 0.02
+MAX_OWN_FAULTS = 5
 
 
 class _Pick(NamedTuple):
@@ -61,6 +63,7 @@ class Campaign:
         self._lock = threading.RLock()
         self._stopped = threading.Event()
         self._errors: list[BaseException] = []
+        self._own_faults: list[Exception] = []
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(runner.executor.width)]
 
     def start(self) -> None:
@@ -80,7 +83,7 @@ class Campaign:
         return True
 
     def finish(self) -> None:
-        """Stop the workers and settle the books. Raises what went wrong in a thread, if anything did."""
+        """Stop the workers. Raises what ended a thread, or a fault of ours if the run is otherwise green."""
         self._runner.executor.stop()
         for thread in self._threads:
             thread.join()
@@ -89,6 +92,8 @@ class Campaign:
             raise self._errors[0]
         if self._search.guided:
             storage.write_text(self._root / guidance.FILE, msgspec.json.encode(self._guidance.memory).decode())
+        if self._own_faults and not self._count_red():
+            raise self._own_faults[0]
 
     def summary(self, complete: bool = False) -> Summary:
         with self._lock, self._investigator.lock:
@@ -104,6 +109,10 @@ class Campaign:
             summary.warnings = [
                 f"{stage} changed graphs outside the hooked passes; that is judged, but cannot be switched off"
                 for stage in sorted(self._unhooked)
+            ]
+            summary.warnings += [
+                f"a fault in fusefuzz cost some cases: {''.join(traceback.format_exception(error)[-2:])}"
+                for error in self._own_faults
             ]
             summary.work = {work.value: round(seconds, 1) for work, seconds in self._schedule.account().items()}
         if complete:
@@ -150,6 +159,12 @@ class Campaign:
                     continue
                 try:
                     task()
+                except (Stopped, InputError, OSError):
+                    raise
+                except Exception as error:  # one odd case is not to cost all the others
+                    self._own_faults.append(error)
+                    if len(self._own_faults) >= MAX_OWN_FAULTS:
+                        raise
                 finally:
                     with self._lock:
                         self._schedule.begin(me, None)
@@ -223,11 +238,17 @@ class Campaign:
     def _screen(self, picks: Sequence[_Pick]) -> None:
         """Only at the compile level are there several."""
         search, catalog, began = self._search, self._runner.catalog, time.monotonic()
-        drawn = [self._referee.case(search.number(pick.position), pick.parent, pick.has_lead) for pick in picks]
-        cases, route = [made.case for made in drawn], screening_route(drawn[0].case, catalog)
-        if search.level is Level.COMPILE:
-            cases, route = [for_compiling(case, catalog.settings) for case in cases], Route.COMPILE
-        outcomes = list(self._referee.probe_all(cases, route))
+        try:
+            drawn = [self._referee.case(search.number(pick.position), pick.parent, pick.has_lead) for pick in picks]
+            cases, route = [made.case for made in drawn], screening_route(drawn[0].case, catalog)
+            if search.level is Level.COMPILE:
+                cases, route = [for_compiling(case, catalog.settings) for case in cases], Route.COMPILE
+            outcomes = list(self._referee.probe_all(cases, route))
+        except Exception:
+            with self._lock:
+                for pick in picks:  # later cases wait for what these have taught
+                    self._guidance.learn(pick.position, None, ())
+            raise
         seconds = round((time.monotonic() - began) / len(picks), 3)
         for pick, made, case, outcome in zip(picks, drawn, cases, outcomes, strict=True):
             number, sought = search.number(pick.position), self.under_test | made.aims

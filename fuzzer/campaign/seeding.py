@@ -1,5 +1,6 @@
 """Reads the files that a campaign is given as examples."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from fuzzer.campaign import given
+from fuzzer.model import habits
 from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError
+from fuzzer.model.operators import is_custom
+from fuzzer.model.outcomes import Values
 from fuzzer.model.requests import Script
 from fuzzer.model.vocabulary import device_kind, real_device
 from fuzzer.runner.runner import Runner
@@ -18,7 +22,7 @@ from fuzzer.sources.generator import Generator, Selection
 
 @dataclass(frozen=True)
 class Seeds:
-    """`runner` knows the passes and operators that the examples brought. `warnings` say what was left out."""
+    """`runner` knows the examples' passes, operators and habits. `warnings` say what was left out."""
 
     cases: tuple[Case, ...]
     runner: Runner
@@ -27,8 +31,11 @@ class Seeds:
 
 def read_examples(runner: Runner, selection: Selection) -> Seeds:
     """Raises InputError for a file that gives no seed. Scripts come first, since a case may call their operators."""
+    if not selection.examples:
+        return Seeds((), runner, ())
     seeds: list[Case] = []
     warnings: list[str] = []
+    calling: list[tuple[Case, Values]] = []  # the examples with custom operators
     files = {Path(name): given.read(Path(name)) for name in selection.examples}
     for path, case in sorted(files.items(), key=lambda item: item[1] is not None):
         try:
@@ -38,6 +45,7 @@ def read_examples(runner: Runner, selection: Selection) -> Seeds:
                 found = given.captured(runner, Script(path.resolve()), extra=selection.custom)
             runner = found.runner
             cases = [placed for each in found.cases for placed in _placed(each, selection.devices)]
+            calling += [(each, runner.describe(each)) for each in cases if any(map(is_custom, each.nodes))]
             own = seeds_of(runner, cases, Generator(runner.catalog, selection).under_test)
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
@@ -46,7 +54,7 @@ def read_examples(runner: Runner, selection: Selection) -> Seeds:
             raise InputError(f"{path}: it gives no seed: {why}")
         seeds += own
         warnings += [f"{path}: {refusal}" for refusal in found.refusals]
-    return Seeds(tuple(seeds), runner, tuple(warnings))
+    return Seeds(tuple(seeds), dataclasses.replace(runner, habits=habits.learnt(calling)), tuple(warnings))
 
 
 def _placed(case: Case, devices: Sequence[str]) -> list[Case]:

@@ -124,7 +124,7 @@ class Reviewer:
         if ALTERED in features:
             facts = (*features, case.device, *traits_of(case), *(spec.dtype for spec in case.inputs))
             features, weight = features | {f"altered, with {fact}" for fact in facts}, ALTERED_WEIGHT
-        is_timed = self._plan.is_limited and outcome.seconds > 0
+        is_timed = self._plan.cases is None and outcome.seconds > 0
         if is_timed and made.genome.source != KEPT:
             for source in {made.source, made.genome.source}:
                 self._mixer.returns.note(source, weight * bool(features), outcome.seconds)

@@ -24,6 +24,7 @@ class FunctionText:
     lines: list[str]
     arguments: dict[str, str]
     single: bool
+    takes_numbers: bool
 
 
 def function_text(case: Case, device: str, folded: bool, guarded: bool = False) -> FunctionText:
@@ -86,7 +87,8 @@ class _Printer(Speller):
         regrouped = self._folded and self._groups_inputs
         rest = {self._names[n]: text for n, text in self._expressions.items() if not (regrouped and self._uses[n])}
         arguments = (self._parameters | rest if regrouped else rest) | number_arguments(self._case)
-        return FunctionText([f"def f({', '.join(arguments)}):", *(INDENT + line for line in body)], arguments, single)
+        lines = [f"def f({', '.join(arguments)}):", *(INDENT + line for line in body)]
+        return FunctionText(lines, arguments, single, bool(self._case.numbers))
 
     def _width(self, node: Node) -> int:
         """Of its text, without making any parameter."""

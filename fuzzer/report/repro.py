@@ -8,6 +8,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.collectives import WITHOUT_SHARED_MEMORY
 from fuzzer.model.operators import draws_alike, is_custom, mutates
 from fuzzer.model.outcomes import Failure, Origin
+from fuzzer.model.own_operators import OWN_OPERATORS, spelled
 from fuzzer.model.passes import CustomPass, PassForm, Stage
 from fuzzer.model.private import FOLDER, HOW_TO_GET, needs_values
 from fuzzer.model.requests import COMPILE_SECONDS
@@ -48,7 +49,11 @@ def core_blocks(
     if failure.kind is Kind.OUT_OF_BOUNDS:
         main.append("torch.cuda.synchronize()")
     installing = [*pass_lines(passes, failure.graph_check), *_joining(case, passes)]
-    return [private_lines(case, passes), texts[0].lines, installing, kernel, [*inputs, *main]]
+    called = {node.op for node in case.nodes}
+    defined = [
+        line for name, own in OWN_OPERATORS.items() if spelled(name) in called for line in own.source.split("\n")
+    ]
+    return [private_lines(case, passes), defined, texts[0].lines, installing, kernel, [*inputs, *main]]
 
 
 def _joining(case: Case, passes: Sequence[PassForm]) -> list[str]:

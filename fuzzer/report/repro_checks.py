@@ -133,4 +133,4 @@ def _gradients(text: FunctionText) -> list[str]:
 def _leaves(text: FunctionText) -> str:
     grouped = any(expression.startswith("[") for expression in text.arguments.values())
     leaves = "torch.utils._pytree.tree_leaves(args)" if grouped else "args"
-    return f"filter(torch.is_tensor, {leaves})" if "n0" in text.arguments else leaves
+    return f"filter(torch.is_tensor, {leaves})" if text.takes_numbers else leaves

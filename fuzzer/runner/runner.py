@@ -11,6 +11,7 @@ from fuzzer.model.case import Case, Ref
 from fuzzer.model.decisions import Footprint
 from fuzzer.model.errors import InputError, Stopped, WorkerLost, unknown
 from fuzzer.model.events import Rewrite
+from fuzzer.model.habits import Habits, are_kept
 from fuzzer.model.operators import is_custom
 from fuzzer.model.outcomes import DIED, GAP, IN_EAGER, IN_ORACLES, TOO_COSTLY, Failure, Origin, Outcome, Values
 from fuzzer.model.passes import ADDMM_ACTIVATION, Catalog, CustomPass, PassForm, built_in_passes
@@ -37,9 +38,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Runner:
+    """A case that breaks the `habits` is invalid."""
+
     executor: Executor
     catalog: Catalog
     custom: tuple[CustomPass, ...]
+    habits: Habits = field(default_factory=dict)
     _digests: dict[DigestSite, str] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
@@ -61,6 +65,8 @@ class Runner:
         route = probe.route
         if probe.is_interpreted and self.catalog.no_interpreter:
             return Outcome(Status.INCONCLUSIVE, detail=GAP + self.catalog.no_interpreter)
+        if self.habits and any(map(is_custom, probe.case.nodes)) and not self.describe(probe.case):
+            return Outcome(Status.INVALID, detail="it calls an operator as no example does")
         try:
             return self.executor.run(probe, fresh)
         except WorkerLost as lost:
@@ -140,9 +146,10 @@ class Runner:
         self, case: Case, or_as_traced: bool = False, thorough: bool = False, captures: frozenset[Ref] = frozenset()
     ) -> Values:
         try:
-            return self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough, captures))
+            values = self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough, captures))
         except WorkerLost:
             return {}
+        return values if are_kept(self.habits, case, values) else {}
 
     def digest(self, request: DigestSite) -> str:
         if request not in self._digests:

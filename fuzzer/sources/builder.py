@@ -139,9 +139,10 @@ class Builder:
             like.writable if view else spare or not self.setting.training,
         )
 
-    def call(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Node:
+    def call(self, op: str, args: Sequence[Any], kwargs: Mapping[str, Any], writes: tuple[int, ...] = ()) -> Node:
         keywords = {key: to_arg(value, self._use) for key, value in kwargs.items()}
-        self.nodes.append(Node(f"v{len(self.nodes)}", op, tuple(to_arg(arg, self._use) for arg in args), keywords))
+        positional = tuple(to_arg(arg, self._use) for arg in args)
+        self.nodes.append(Node(f"v{len(self.nodes)}", op, positional, keywords, writes=writes))
         return self.nodes[-1]
 
     def take_back(self, first: int) -> None:

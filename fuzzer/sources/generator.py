@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case
-from fuzzer.model.collectives import USUAL_RANKS, WAIT
+from fuzzer.model.collectives import NAMES, USUAL_RANKS, WAIT
 from fuzzer.model.decisions import RECOMPUTATION, STAGES
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Rewrite
@@ -115,6 +115,7 @@ class Generator:
             self._require_runnable(catalog.targets[name])
         # The sizes of group that the custom passes can work in, if they ask for one.
         self.ranks = min(filter(None, (catalog.targets[name].ranks for name in selection.custom)), key=len, default=())
+        self.ranks = self.ranks or (() if set(operators).isdisjoint(NAMES) else USUAL_RANKS)
         self._openings = _favouring(self._weigh_openings(), {*operators, *[WAIT] * bool(self.ranks)})
         named = [catalog.targets[name] for name in (*selection.passes, *selection.custom)]
         thresholds = {*(n for target in named for n in target.thresholds), *numbers}

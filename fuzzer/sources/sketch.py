@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from fuzzer.model.case import Const, Data, Fill, Input, Layout, Ref
 from fuzzer.model.operators import INFIX, PREFIX
+from fuzzer.model.own_operators import OWN_OPERATORS, spelled
 from fuzzer.model.vocabulary import ITEM_BYTES, TORCH_CONSTANTS
 from fuzzer.sources import operands
 from fuzzer.sources.builder import Builder
@@ -65,6 +66,10 @@ def modules(b: Builder) -> tuple[Any, Any]:
 
 def call(b: Builder, op: str, *args: Any, **kwargs: Any) -> Any:
     return Tensor(b, Ref(b.call(op, args, kwargs).name))
+
+
+def own_operator(b: Builder, name: str, *args: Any) -> Any:
+    return Tensor(b, Ref(b.call(spelled(name), args, {}, OWN_OPERATORS[name].writes).name))
 
 
 def tensor(b: Builder, *shape: int, dtype: str | None = None, weight: bool = False, positive: bool = False) -> Any:

@@ -23,9 +23,21 @@ def callable_of(given: Any) -> Any:
     return given if callable(given) else given.apply
 
 
+def takes_examples(given: Any) -> bool:
+    """Whether it asks for the graph's inputs as well, as a backend of Dynamo does."""
+    _, *others = inspect.signature(callable_of(given)).parameters.values() or [None]
+    return any(each.default is each.empty and each.name.endswith("inputs") for each in others[:1] if each)
+
+
+def _value_of(node: Node) -> Any:
+    return node.meta.get("val", node.meta.get("example_value"))
+
+
 def run_on(graph: Graph, given: Any, *others: Any) -> bool:
     """Whether Inductor could not have run it as it is."""
     function = callable_of(given)
+    examples = [_value_of(node) for node in graph.find_nodes(op="placeholder")] if takes_examples(given) else None
+    others = others if examples is None else (examples,)
     annotation = str(next(iter(inspect.signature(function).parameters.values())).annotation)
     takes_module = "Module" in annotation and "Graph" not in annotation.replace("GraphModule", "")
     try:
@@ -38,7 +50,7 @@ def run_on(graph: Graph, given: Any, *others: Any) -> bool:
     new = result.graph if isinstance(result, GraphModule) else result
     if is_new := isinstance(new, Graph) and new is not graph:
         _adopt(graph, new)
-    return takes_module or is_new or function is not given
+    return takes_module or is_new or function is not given or examples is not None
 
 
 def _adopt(graph: Graph, new: Graph) -> None:

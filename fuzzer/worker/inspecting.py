@@ -37,7 +37,8 @@ def rehearse(request: Rehearse) -> Outcome:
     probe, recording, status = request.probe, new_recording(request.probe), Status.PASSED
     began = time.process_time()
     with contextlib.ExitStack() as stack:
-        stack.enter_context(branches.traced(recording, probe))
+        if probe.tracing:
+            stack.enter_context(branches.traced(recording, probe))
         if probe.is_interpreted and not request.launches:
             from fuzzer.torch_internals.interpreting.kernel import unlaunched  # it needs Triton
 

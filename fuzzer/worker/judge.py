@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from fuzzer.model import datasets
 from fuzzer.model.case import Case
-from fuzzer.model.operators import may_draw
+from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.outcomes import GAP, IN_EAGER, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
@@ -36,6 +36,7 @@ from oracles.verdict import NUMERIC, PASSED
 Function = Callable[..., Any]
 FEW_NODES = 3
 _DEPENDS_ON_DATA = re.compile("PendingUnbackedSymbolNotFound|DynamicOutputShapeException|DataDependentOutputException")
+_WITH_STATISTICS = re.compile(r"(_|native_)\w*(batch|layer|group)_norm")
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
 
 
@@ -153,6 +154,8 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
     """Why what the oracles saw says nothing about torch."""
     if verdict.status is Status.PASSED:
         return routes.left_to_eager(probe.route)
+    if probe.case.device == FAKE_CUDA and failure and (difference := _between_devices(probe.case, failure)):
+        return f"{GAP}eager runs on the CPU, which differs from CUDA in {difference}"
     if verdict.error is None:
         return None
     if probe.case.device == FAKE_CUDA and verdict.failed and (gap := crashes.gap_of(verdict.error)):
@@ -163,6 +166,13 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
         return "the rewritten graph can only run as generated code"
     declines = crashes.is_deliberate(verdict.error) and not (failure.event or failure.inside)
     return f"torch declines to compile it: {verdict.detail}" if declines else None
+
+
+def _between_devices(case: Case, failure: Failure) -> str:
+    if failure.kind is Kind.ACCEPTS_INVALID and "ZeroDivisionError" in failure.detail:
+        return "dividing an integer by zero"
+    has_statistics = any(_WITH_STATISTICS.match(name_of(node)) for node in case.nodes)
+    return "the statistics that a norm returns" if has_statistics and failure.kind in (Kind.SHAPE, Kind.DTYPE) else ""
 
 
 def _failure_of(verdict: Verdict, probe: Probe, recording: Recording, guarded: bool) -> Failure | None:

@@ -138,3 +138,16 @@ def test_a_full_disk_ends_the_run_and_loses_nothing(campaign):
         campaign("relu_as_clamp", 9)
     assert raised.value.errno == errno.ENOSPC
     assert campaign("relu_as_clamp", 9).cases.run == 9
+
+
+@pytest.mark.parametrize("name", ["drops_alpha", "never_fires"])
+def test_a_fault_of_ours_costs_one_case_and_hides_no_finding(campaign, monkeypatch, tmp_path, name):
+    make = AgainstEager.case
+    monkeypatch.setattr(AgainstEager, "case", lambda self, n, *rest: 1 / 0 if n == 3 else make(self, n, *rest))
+    if name == "never_fires":
+        with pytest.raises(ZeroDivisionError):
+            campaign(name, 45)
+    else:
+        summary = campaign(name, 45)
+        assert (summary.cases.run, len(summary.findings)) == (44, 1)
+        assert any("ZeroDivisionError" in warning for warning in summary.warnings)

@@ -83,3 +83,27 @@ def test_linspace_may_round_near_zero_as_its_ends_do(error, status):
         return torch.arange(16, dtype=torch.float64) * (2.5 / 15) - 1 + error
 
     assert compare(lambda: torch.linspace(-1, 1.5, 16, dtype=torch.float64), spelled_out, list).status is status
+
+
+def test_an_integer_operand_may_be_rounded_to_the_results_dtype():
+    def make():
+        return [torch.tensor([2**24 + 1, 2**27 + 3, 5], dtype=torch.int32)]
+
+    assert compare(torch.sin, lambda x: x.double().sin().float(), make).status is not Status.FAILED
+    assert compare(torch.sin, lambda x: x.sin() + 0.01, make).kind is Kind.VALUES
+
+
+def test_a_kernel_need_not_lose_an_epsilon_that_eager_does():
+    def make():
+        return [torch.tensor([[0.0, 0.0], [3.0, 4.0]], dtype=torch.float16)]
+
+    assert compare(F.normalize, lambda x: F.normalize(x.float()).half(), make).status is Status.PASSED
+    assert compare(F.normalize, lambda x: F.normalize(x.float()).half() * 2, make).kind is Kind.VALUES
+
+
+def test_the_sign_of_an_eigenvector_is_a_choice():
+    def other(scale):
+        return lambda x: (torch.linalg.eigh(x)[0] * scale, -torch.linalg.eigh(x)[1])
+
+    assert compare(torch.linalg.eigh, other(1), maker((4, 4))).status is Status.PASSED
+    assert compare(torch.linalg.eigh, other(2), maker((4, 4))).kind is Kind.VALUES

@@ -98,3 +98,8 @@ def leaves_stale_metadata(graph):
     for node in graph.find_nodes(op="call_function", target=aten.relu.default):
         node.target, node.args = aten.clamp_min.default, (*node.args, 0)
         node.meta["val"] = node.meta["val"].double()
+
+
+def takes_inputs(module, example_inputs):
+    assert all(isinstance(example, torch.Tensor) for example in example_inputs)
+    return takes_a_module(module)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.campaign.near_misses import NearMisses
+from fuzzer.campaign.seeding import read_examples
 from fuzzer.model import files
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import CustomPass, Stage
@@ -40,7 +41,13 @@ def sine_of_sum(**keywords):
 
 @pytest.mark.parametrize(
     ("name", "is_adapted"),
-    [("wrong_matcher", True), ("takes_a_module", True), ("returns_a_module", True), ("calls_its_graph_gm", False)],
+    [
+        ("wrong_matcher", True),
+        ("takes_a_module", True),
+        ("returns_a_module", True),
+        ("takes_inputs", True),
+        ("calls_its_graph_gm", False),
+    ],
 )
 def test_each_form_of_a_pass_is_run_and_blamed(runner, name, is_adapted):
     runner, nodes = with_form(runner, name), [call("y", "torch.relu", "x"), call("z", "torch.neg", "y")]
@@ -116,3 +123,30 @@ def test_a_case_whose_only_fault_is_stale_metadata_still_leads_the_search(runner
     case = case_of([tensor("x", 4)], [call("y", "torch.relu", "x")], extra_passes=("leaves_stale_metadata",))
     outcome = runner.probe(case, Route.TRACE)
     assert (outcome.failure.kind, outcome.runs_right) == (Kind.DTYPE, True)
+
+
+def test_cases_call_an_operator_only_as_the_examples_do(runner, tmp_path):
+    (path := tmp_path / "model.py").write_text(
+        "import torch\n"
+        "@torch.library.custom_op('habits::halved', mutates_args=())\n"
+        "def halved(x: torch.Tensor) -> torch.Tensor:\n    return x / 2\n"
+        "halved.register_fake(lambda x: x / 2)\n"
+        "for width in (24, 32):\n    torch.compile(lambda x: halved(x.sin()), dynamic=False)(torch.randn(3, width))\n"
+    )
+    own = read_examples(runner, Selection(examples=(str(path),))).runner
+
+    def status(x):
+        return own.probe(case_of([x], [call("y", "ops.habits.halved.default", "x")]), Route.TRACE).status
+
+    assert status(tensor("x", 5, 8, dtype="bfloat16")) is Status.PASSED
+    refused = (tensor("x", 5, 12), tensor("x", 8, 8, strides=(1, 8)), tensor("x", 5, 8, dtype="int8"))
+    assert {status(x) for x in refused} == {Status.INVALID}
+
+
+def test_a_repro_defines_the_operators_that_any_case_may_call(runner):
+    nodes = [replace(call("u", "ops.fusefuzz.doubled.default", "x"), writes=(0,)), call("y", "torch.relu", "u")]
+    case = case_of([tensor("x", 4, 6)], [*nodes, call("z", "torch.neg", "y")], extra_passes=("wrong_matcher",))
+    outcome = (runner := with_form(runner, "wrong_matcher")).probe(case, Route.AOT)
+    assert Rewrite("decompose_auto_functionalized") in outcome.fired
+    script = repro_script(case, outcome.failure, "title", runner.pass_forms(case))
+    assert runner.executor.run(RunRepro(script, files.dumps(case)), fresh=True) == 1

@@ -14,6 +14,7 @@ import torch
 from torch._inductor import lowering, scheduler
 from torch._inductor.decomposition import select_decomp_table
 from torch.utils._sympy.functions import FloorDiv, ModularIndexing
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from fuzzer.diff import sides
 from fuzzer.model.case import Data, Fill
@@ -126,6 +127,8 @@ def test_an_index_is_checked_over_its_ranges_as_a_kernel_computes_it():
     assert not indices.difference(FloorDiv(i, 4) * 4 + ModularIndexing(i, 1, 4), i, {i: big})
     assert "one is" in indices.difference(ModularIndexing(i, 1, big - 1), i, {i: big})
     negative = ModularIndexing(-i - 1, 1, 12, evaluate=False)
+    assert not indices.difference(i * i, ValueRanges(0, big**2), {i: ValueRanges(-big, big)})
+    assert "is taken to lie in" in indices.difference(i * i, ValueRanges(0, 2**31), {i: ValueRanges(0, big)})
     assert "the other -1" in indices.difference(ModularIndexing(11 - i, 1, 12, evaluate=False), negative, {i: 12})
 
 

@@ -129,7 +129,8 @@ def siblings(b: Builder) -> None:
     aimed = [kind for kind, words in kinds.items() if any(word in b.aim for word in words.split("|"))]
     kind, reduction = b.form.pick(aimed or [*kinds, "all_reduce"]), _reduction(b, ("avg",))
     adds, overlaps = "dedup" in b.aim or b.form.chance(0.3), b.form.chance(0.5)
-    shape, results = [_ranks(b) * b.detail.pick((1, 2, 3)), *sizes(b, b.detail.pick((1, 0, 1, 2)), 5)], []
+    shape = [_ranks(b) * b.detail.pick((1, 2, 3)), *sizes(b, b.detail.pick((1, 0, 1, 2)), 5)]
+    results: list[Any] = []
     for _ in range(b.form.integer(2, 4)):
         own = shape if adds or b.detail.chance(0.4) else [b.ranks * b.detail.pick((1, 2)), *sizes(b, 1, 5)]
         x = _own(b, *own, dtype=b.other_dtype() if b.odd(0.1) else None)

@@ -139,6 +139,28 @@ def between_layers(b: Builder) -> None:
     b.give(x.contiguous())
 
 
+@sketch("quantized", "quant_lift_up", "qreshape", "qcat", "qmaxpool2d", weight=0.15, trains=False, exact=True)
+def moved_values(b: Builder) -> None:
+    """Values are only moved or chosen, so the integers themselves can be, if the steps stay the same."""
+    (torch, F), (dtype, low, high) = modules(b), b.detail.weighted(_RANGES)
+    shape, steps = [*sizes(b, 2, 4), 4, b.detail.pick((4, 6))], (0.05, b.detail.pick((0, 3)), low, high, Const(dtype))
+
+    def dequantized() -> Any:
+        q = plain(b, shape, dtype, Data(Fill.INDEX if dtype == "uint8" else Fill.INTEGERS, 100.0))
+        return _op(b, "dequantize_per_tensor.default", q, *((0.07, *steps[1:]) if b.odd(0.1) else steps))
+
+    moves = {
+        "quant_lift_up": lambda x: call(
+            b, "aten.transpose.int", call(b, "aten.permute.default", x, [0, 2, 1, 3]), 2, 3
+        ),
+        "qreshape": lambda x: x.reshape(shape[0], -1),
+        "qcat": lambda x: torch.cat([x, dequantized()], b.detail.integer(-1, 3)),
+        "qmaxpool2d": lambda x: F.max_pool2d(x, b.detail.pick((2, 3)), 2, b.detail.pick((0, 1))),
+    }
+    moved = moves[b.aim or b.form.pick(list(moves))](dequantized())
+    b.give(_op(b, "quantize_per_tensor.default", moved, *((0.1, *steps[1:]) if b.odd(0.1) else steps)))
+
+
 @sketch("quantized", VERTICAL_FUSION, weight=0.3, trains=False, exact=True)
 @sketch("quantized", "mkldnn_fusion", weight=0.15, frozen=True, exact=True)
 def quantized_linear(b: Builder) -> None:

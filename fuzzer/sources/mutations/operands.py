@@ -1,6 +1,7 @@
 """Edits of the inputs: their dtypes, layouts, data, and where they come from."""
 
 import math
+from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -83,6 +84,25 @@ def same_operand(s: Subject) -> Case:
     alike = [(a, b) for a in inputs for b in inputs if a is not b and a.dtype == b.dtype]
     kept, gone = s.pick([(a, b) for a, b in alike if a.layout.shape == b.layout.shape])
     return edits.substituted(s.case, {Ref(gone.name): Ref(kept.name)})
+
+
+@edit(2, for_kernels=0.5)
+def twin_operand(s: Subject) -> Case:
+    """One of a value's users gets another tensor like it, as when two pieces come from two tensors."""
+    users = [(node, ref) for node in s.case.nodes[:64] for ref in set(node.refs()) if (ref.name, ref.index) in s.values]
+    shared = Counter(ref for _, ref in users)
+    node, ref = s.pick(sorted((pair for pair in users if shared[pair[1]] > 1), key=repr))
+    value = s.value(ref)
+    twin = Input(s.new_name(), Layout(value.layout.shape), value.dtype, value.data or Data(), per_rank=value.per_rank)
+    case = s.with_node(node.map(lambda arg: Ref(twin.name) if arg == ref else arg))
+    return replace(case, inputs=(*case.inputs, twin))
+
+
+@edit(1, for_kernels=0)
+def weight_or_input(s: Subject) -> Case:
+    """Freezing takes only a parameter for a constant."""
+    spec = s.pick(s.case.inputs if s.case.config.get("freezing") else ())
+    return s.with_input(replace(spec, parameter=not spec.parameter))
 
 
 @edit(3.5)

@@ -22,7 +22,7 @@ def _sizes(s: Subject) -> list[int]:
 
 
 def _new_size(s: Subject) -> int:
-    return s.near_threshold(MAX_SIZE) or (0 if s.chance(0.03) else s.pick(_SIZES))
+    return s.near_threshold(MAX_SIZE) or (0 if s.chance(0.06) else s.pick(_SIZES))
 
 
 def _resized(s: Subject, mapping: dict[int, int]) -> Case:
@@ -96,7 +96,16 @@ def broadcast_operand(s: Subject) -> Case:
     other = s.pick(s.tensors())
     full = s.value(other).layout.shape
     column = (*full[:-1], 1)
-    shapes = [shape[dim + 1 :], (*shape[:dim], 1, *shape[dim + 1 :]), (1, *shape), (*shape, 1), full, column, full[-1:]]
+    shapes = [
+        shape[dim + 1 :],
+        (*shape[:dim], 1, *shape[dim + 1 :]),
+        (1, *shape),
+        (*shape, 1),
+        (),
+        full,
+        column,
+        full[-1:],
+    ]
     new, together = Layout(s.pick([*shapes, full[s.choice.randint(0, len(full)) :]])), s.chance(0.5)
     changed = {twin.name for twin in s.case.inputs if twin is spec or (together and twin.layout.shape == shape)}
     return edits.with_inputs(s.case, lambda old: replace(old, layout=new) if old.name in changed else old)

@@ -80,6 +80,12 @@ def recurrence(s: Strand) -> None:
         s.to(last)
 
 
+@step(0.4, growth=4)
+def each_row(s: Strand) -> None:
+    if _may_branch(s) and (body := _first(s, 1, lambda row: _stepped(s, row))):
+        s.to(sketch.call(s.b, "torch._higher_order_ops.map", body, s.torch.stack([s.x, s.mate()]))[s.pick((0, 1))])
+
+
 @step(3, FLOATS)
 def recomputed(s: Strand) -> None:
     if s.b.setting.training and (body := _first(s, 1, lambda x: _stepped(s, x))):

@@ -25,6 +25,21 @@ def size_as_operand(s: Strand) -> None:
     s.to(s.pick(uses)())
 
 
+@step(0.8, NUMBERS)
+def past_32_bits(s: Strand) -> None:
+    """Positions and sizes grow past 2³¹ and come back. Inductor narrows them to 32 bits where its bounds allow that."""
+    size, large = s.x.size(-1), 2 ** s.pick((29, 30, 31, 32)) + s.pick((0, -1, -3, 1))
+    positions = s.torch.arange(size, device=DEVICE)
+    ways = (
+        lambda: positions * large,
+        lambda: positions + large,
+        lambda: positions - size * large,
+        lambda: (positions - 2) * (positions + large),
+    )
+    backs = (lambda n: n // large, lambda n: n % 7, lambda n: n > large, lambda n: n.clamp(-3, 3), lambda n: n >> 28)
+    s.to(s.x + s.pick(backs)(s.pick(ways)()).to(Const(s.dtype)))
+
+
 @step(2)
 def part_by_size(s: Strand) -> None:
     """Its length may come out as 1."""

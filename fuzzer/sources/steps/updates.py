@@ -4,7 +4,7 @@ from typing import Any
 
 from fuzzer.model.case import Const
 from fuzzer.model.vocabulary import FLOATS
-from fuzzer.sources.sketch import DEVICE, plain
+from fuzzer.sources.sketch import DEVICE, own_operator, plain
 from fuzzer.sources.steps.strand import NUMBERS, Strand, step
 
 _SAME_SIZE = {"float32": "int32", "float64": "int64", "float16": "int16", "bfloat16": "int16"}
@@ -62,6 +62,7 @@ class _Timeline:
             self._update_distinct,
             self._update_together,
             self._update_through_view,
+            self._update_by_kernel,
         ]
         s.pick(ways)()
 
@@ -77,6 +78,21 @@ class _Timeline:
         updated = s.b.detail.shuffled([self.target, other])
         operands = s.pick((updated[::-1], [self.elsewhere(), updated[0]], [self.operand(s.shape), self.elsewhere()]))
         getattr(s.torch, s.pick(("_foreach_add_", "_foreach_mul_", "_foreach_sub_")))(updated, operands)
+
+    def _update_by_kernel(self) -> None:
+        """A user's operator gets the tensor, or views of it."""
+        s, dim = self.s, self.dim
+        span, length = s.pick((lambda: (slice(None), s.shape[dim]), lambda: s.span(dim)))()
+        shape, part = s.sized(dim, length), self.target if span == slice(None) else self.target[s.at(dim, span)]
+        if s.chance(0.5):
+            own_operator(s.b, "add_into", part, self.operand(shape))
+        elif s.chance(0.5):
+            self.seen.setdefault(shape, []).append(own_operator(s.b, "doubled", part))
+            s.b.give(self.seen[shape][-1])
+        elif s.shape[dim] > 1 and s.chance(0.5):
+            own_operator(s.b, "exchange", self.target.select(dim, 0), self.target.select(dim, -1))
+        else:
+            own_operator(s.b, "exchange", part, plain(s.b, shape, s.dtype))
 
     def _update_through_view(self) -> None:
         s, target = self.s, self.target

@@ -98,7 +98,9 @@ def load(custom: CustomPass) -> Callable[..., Any]:
     try:
         with _watched(custom):
             found = _instance_of(found)
-        inspect.signature(pass_forms.callable_of(found)).bind(*[None] * (1 + wants_inference(found)))
+        inspect.signature(pass_forms.callable_of(found)).bind(
+            *[None] * (1 + (wants_inference(found) or pass_forms.takes_examples(found)))
+        )
     except Exception as error:
         raise InputError(f"{custom.path}: {custom.attribute} cannot be called on a graph: {describe(error)}") from None
     return found  # type: ignore[no-any-return]

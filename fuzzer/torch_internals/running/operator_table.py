@@ -14,7 +14,7 @@ import torch.utils.checkpoint
 from torch import _prims
 from torch._ops import OpOverload, OpOverloadPacket
 
-from fuzzer.model import collectives
+from fuzzer.model import collectives, own_operators
 from fuzzer.model.case import Call, Case, Parameter, Ref
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.operators import AUGMENTED, COLLECTIVES, CUSTOM, INFIX, PREFIX, QUANTIZED, is_statement, spelling_of
@@ -26,7 +26,13 @@ _METHODS = (
     "size", "numel", "dim", "stride", "item", "new_tensor",
 )  # fmt: skip
 _FUNCTIONS = ("tensor", "as_tensor", "sym_max", "sym_min", "sym_float", "sym_int", "numel")
-_HIGHER_ORDER = ("torch.cond", "torch.while_loop", "torch._higher_order_ops.scan", "torch.utils.checkpoint.checkpoint")
+_HIGHER_ORDER = (
+    "torch.cond",
+    "torch.while_loop",
+    "torch._higher_order_ops.scan",
+    "torch._higher_order_ops.map",
+    "torch.utils.checkpoint.checkpoint",
+)
 _FORBIDDEN = frozenset({"from_file", "save", "load", "set_", "set", "set_data", "backward", "_backward", "wait"})
 _LIBRARIES_OF_TORCH = re.compile(
     r"aten|_?c10d.*|.*prims?|profiler|inductor.*|onednn|mkl.*|_?quantized.*|symm_mem|fsdp|_?dtensor|streams|export|onnx.*"
@@ -131,8 +137,17 @@ def resolve(op: str) -> Callable[..., Any]:
     return table[op] or operator.attrgetter(op)(torch.ops)
 
 
+@functools.cache
+def _define_own() -> None:
+    for name, own in own_operators.OWN_OPERATORS.items():
+        exec(own.source, {"torch": torch, "__name__": own_operators.LIBRARY})
+        _admitted.add(f"{own_operators.LIBRARY}::{name}")
+
+
 def _custom(op: str) -> OpOverload:
     name = "::".join(op.split(".")[1:3])
+    if name.startswith(f"{own_operators.LIBRARY}::"):
+        _define_own()
     with contextlib.suppress(AttributeError):
         if _is_admitted(name) and isinstance(found := operator.attrgetter(op)(torch), OpOverload):
             return found

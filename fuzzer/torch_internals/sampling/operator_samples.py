@@ -24,8 +24,8 @@ MAX_SAMPLES, SURVEYED_SAMPLES, MAX_ELEMENTS = 80, 4, 1 << 14
 LIKEST, FULL_ELEMENTS = 14, 32
 # A named operator is drawn again and again, and a sample with an old fault would be taken each time.
 CHECKED_IF_NAMED, TRIED_IF_NAMED = 3, 12
-# Their results are left open, or they do not compute a tensor from tensors.
-_LEFT_OUT = ("empty", "jiterator", "resize", "sparse", "unique", "item", "_segment", "torch.ops", "to_")
+# Their results are left open, they trust their caller, or they do not compute a tensor from tensors.
+_LEFT_OUT = ("empty", "jiterator", "resize", "unsafe", "sparse", "unique", "item", "_segment", "torch.ops", "to_")
 _WITHOUT_FUNCTIONS = (torch.nn.RNNBase, torch.nn.RNNCellBase, torch.nn.TransformerEncoderLayer)
 Call = Callable[[], Any]
 

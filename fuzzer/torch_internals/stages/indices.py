@@ -1,5 +1,6 @@
-"""Checks a simplification of an index by evaluating both sides over the ranges that it assumed."""
+"""Checks a simplification of an index, or a bound on one, by evaluating it over the ranges that were assumed."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import sympy
 from torch._inductor.virtualized import V
+from torch.utils._sympy.value_ranges import ValueRanges
 
 from fuzzer.model.decisions import Function
 from fuzzer.model.events import Aspect, Event, Rewrite
@@ -18,6 +20,7 @@ from fuzzer.model.events import Aspect, Event, Rewrite
 INDEXING = "indexing"
 POINTS, OTHER_SIZES, POINTS_FOR_OTHER_SIZES = 200, 4, 12
 _SIMPLIFIER = re.compile(r"simplif|combine_|join_dim")
+_BOUNDER = "bound_sympy"
 _BUILDER = re.compile(r"(ModularIndexing|FloorDiv|CleanDiv|CeilDiv|PythonMod|Mod)\.eval")
 # Stands in for the range of a variable where the simplifier was told none.
 _UNKNOWN_RANGE = 24
@@ -28,7 +31,7 @@ class _Undefined(Exception):
 
 
 class _Simplification(NamedTuple):
-    """`before` is an expression, or a function's name with its operands. `ranges` has the extent of each variable."""
+    """`before` is an expression, or a function's name with its operands. `ranges` has extents or bounds."""
 
     before: Any
     ranges: dict[Any, Any]
@@ -38,7 +41,8 @@ class _Simplification(NamedTuple):
         """For a call that has just begun."""
         builder = _BUILDER.fullmatch(function.name)
         simplifies = function.file.endswith("sizevars.py") and _SIMPLIFIER.search(function.name)
-        if frame.f_code.co_qualname != function.name or "<locals>" in function.name or not (builder or simplifies):
+        is_wanted = builder or simplifies or function.name == _BOUNDER
+        if frame.f_code.co_qualname != function.name or "<locals>" in function.name or not is_wanted:
             return None
         given = [frame.f_locals.get(name) for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]]
         terms = [each for each in given if isinstance(each, sympy.Expr)]
@@ -46,7 +50,7 @@ class _Simplification(NamedTuple):
         return cls((builder[1], *terms), ranges) if builder else cls(terms[0], ranges) if len(terms) == 1 else None
 
     def is_changed_to(self, after: Any) -> bool:
-        return isinstance(after, sympy.Expr) and after != self.before
+        return isinstance(after, sympy.Expr | ValueRanges) and after != self.before
 
 
 def checker(function: Function, frame: FrameType) -> Callable[[Any, int], Event | None] | None:
@@ -109,23 +113,28 @@ def _keeping_to(sizes: tuple[tuple[Any, int], ...], assumed: tuple[Any, ...]) ->
 
 def difference(
     before: Any,
-    after: sympy.Expr,
+    after: Any,
     ranges: Mapping[Any, Any],
     sizes: Mapping[Any, int] | None = None,
     most: int = POINTS,
 ) -> str:
     """A kernel truncates a division, so a base that goes negative gives another value there than it does in Python."""
     terms = before[1:] if isinstance(before, tuple) else (before,)
-    symbols = sorted(after.free_symbols.union(*(term.free_symbols for term in terms)), key=str)
+    is_bound = isinstance(after, ValueRanges)
+    symbols = sorted(
+        {symbol for term in (*terms, *([] if is_bound else [after])) for symbol in term.free_symbols}, key=str
+    )
+    if is_bound and not ranges.keys() | (sizes or {}).keys() >= set(symbols):
+        return ""
+    shown = f"{before[0]}{before[1:]}" if isinstance(before, tuple) else before
     for point in _points(symbols, ranges, sizes or {}, most):
-        try:
-            old, new = _value(before, point, is_reference=True), _value(after, point, is_reference=False)
-        except (_Undefined, ZeroDivisionError):
-            continue
-        if old != new:
-            shown = f"{before[0]}{before[1:]}" if isinstance(before, tuple) else before
-            where = ", ".join(f"{symbol} = {value}" for symbol, value in point.items())
-            return f"`{shown}` became `{after}`: with {where or 'any variables'}, one is {old} and the other {new}"
+        with contextlib.suppress(_Undefined, ZeroDivisionError):
+            old = _value(before, point, is_reference=True)
+            where = ", ".join(f"{symbol} = {value}" for symbol, value in point.items()) or "any variables"
+            if is_bound and not after.lower <= old <= after.upper:
+                return f"`{shown}` is taken to lie in [{after.lower}, {after.upper}]: with {where}, it is {old}"
+            if not is_bound and old != (new := _value(after, point, is_reference=False)):
+                return f"`{shown}` became `{after}`: with {where}, one is {old} and the other {new}"
     return ""
 
 
@@ -135,18 +144,25 @@ def _points(
     """All of a small space, or else its corners and a sample."""
     axes = []
     for symbol in symbols:
-        extent = sympy.sympify(sympy.sympify(ranges.get(symbol, _UNKNOWN_RANGE)).xreplace(sizes))
-        if symbol in sizes:
+        given = ranges.get(symbol, _UNKNOWN_RANGE)
+        ends = (
+            (given.lower, given.upper + 1) if isinstance(given, ValueRanges) else (int(bool(symbol.is_positive)), given)
+        )
+        start, stop = (sympy.sympify(sympy.sympify(end).xreplace(sizes)) for end in ends)
+        if symbol in sizes and not (isinstance(given, ValueRanges) and sizes[symbol] not in given):
             axes.append(range(sizes[symbol], sizes[symbol] + 1))
-        elif symbol.is_integer and extent.is_Integer:
-            axes.append(range(int(bool(symbol.is_positive)), int(extent)))
+        elif symbol.is_integer and start.is_Integer and stop.is_Integer:
+            axes.append(range(int(start), int(stop)))
         else:
             return
     choice = Random(0)
-    if math.prod(map(len, axes)) <= most:
+    if math.prod(axis.stop - axis.start for axis in axes) <= most:
         points: Any = itertools.product(*axes)
     else:
-        points = ([choice.choice((axis[0], axis[-1], choice.choice(axis))) for axis in axes] for _ in range(most))
+        points = (
+            [choice.choice((axis[0], axis[-1], choice.randrange(axis.start, axis.stop))) for axis in axes]
+            for _ in range(most)
+        )
     yield from (dict(zip(symbols, point, strict=True)) for point in points)
 
 

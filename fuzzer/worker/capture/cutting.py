@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from fuzzer.torch_internals.capturing.eager_state import Switches
 from fuzzer.worker.capture.graphs import is_holdable, is_plain
+from fuzzer.worker.live.conversation import Conversation
 from fuzzer.worker.live.eager_run import EagerRun
 from fuzzer.worker.live.snapshot import Snapshot
 from fuzzer.worker.live.storages import fresh
@@ -34,7 +35,8 @@ def held_part(module: fx.GraphModule, args: Sequence[Any]) -> tuple[fx.GraphModu
                 return module, list(args), []
     cutter = _Cutter(module)
     names = [f"argument {i}" for i in range(len(args))]
-    if error := EagerRun(Snapshot(cutter.cut, tuple(args), {}, names, Switches.current())).error:
+    snapshot = Snapshot(cutter.cut, tuple(args), {}, names, Switches.current())
+    if error := EagerRun(snapshot, Conversation("cutting")).error:
         raise error
     return fx.GraphModule(module, cutter.held), cutter.arguments, list(dict.fromkeys(cutter.left_out))
 

@@ -90,7 +90,9 @@ class Conversation(PlainCalls):
         written = [leaf.detach() for leaf in tree_leaves(args[0]) if isinstance(leaf, Tensor)]
         shapes = tree_map_only(Tensor, lambda x: x.shape, [arg for arg in args if isinstance(arg, Tensor | list)])
         heard, outline = next(iter(self._heard[position:]), None), f"{op} {shapes}"
-        if heard.outline != outline if heard else not self._is_live:
+        if not (heard or self._is_live):
+            raise Unrepeatable("it talks to other processes")
+        if heard and heard.outline != outline:
             raise Unrepeatable("its collectives differ from one run to the next")
         if heard and position < self._known:
             for tensor, value, spread in zip(written, heard.values, heard.spreads, strict=True):
