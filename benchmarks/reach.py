@@ -8,6 +8,7 @@ A rewrite is a pass or, where a pass has several, one of its patterns. Run it wi
 import sys
 from pathlib import Path
 
+from fuzzer.model.decisions import STAGES
 from fuzzer.model.summary import PassCounts, Summary
 from fuzzer.runner.pool import LocalPool
 from fuzzer.runner.runner import Runner
@@ -20,7 +21,7 @@ def main(folder: Path) -> None:
     fired = {}
     for name, target in targets.items():
         # pad_mm is on by default, and a campaign only spares it the timing of kernels.
-        if not (target.stage or target.extra or (target.switch and name != "pad_mm")):
+        if not (target.stage or name in STAGES or target.extra or (target.switch and name != "pad_mm")):
             counts = summary.passes.get(name, PassCounts())
             fired |= {(name, p): counts.patterns.get(p, 0) for p in target.patterns} or {(name, ""): counts.rewrote}
     for name, pattern in (rewrite for rewrite, count in fired.items() if not count):

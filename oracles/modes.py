@@ -52,16 +52,17 @@ def _blind_to_modes(kernel: Any) -> Any:
     return copy
 
 
+@functools.cache
 def _key_of_parts(op: Any) -> DispatchKey | None:
     """That of the kernel which spells an operator out in others, if it is to be seen from inside.
 
     A step of quantization is one: only its `round` jumps. So is a collective, whose group may add and copy in this
-    process. Autograd takes ATen's composites apart, so a mode meets those only in inference mode.
+    process. Autograd takes ATen's composites apart, so a mode meets those only in inference mode, or inside these.
     """
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
     if op.namespace in ("quantized_decomposed", "_c10d_functional"):
         return next(filter(has_kernel, (DispatchKey.CompositeExplicitAutograd,)), None)
-    if not (torch.is_inference_mode_enabled() and op.namespace == "aten" and torch._C._dispatch_has_kernel(op.name())):
+    if not (op.namespace == "aten" and torch._C._dispatch_has_kernel(op.name())):
         return None
     is_whole = has_kernel(DispatchKey.CompositeImplicitAutograd) and not has_kernel(DispatchKey.CPU)
     return DispatchKey.CompositeImplicitAutograd if is_whole else None

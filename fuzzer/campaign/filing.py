@@ -105,8 +105,9 @@ class Filer:
         title, forms = f"{title_of(finding)}. Seen on torch {runner.catalog.torch}.", runner.pass_forms(case)
         folded, plain = (repro_script(case, evidence.failure, title, forms, fold) for fold in (True, False))
         # Folding can reorder calls and redraw data, so it is kept only if it is seen to fail, or nothing can be seen.
+        # For ranks that would take a process each.
         tried = evidence.confirmed and compiled and folded != plain
-        script = plain if tried and not _fails(runner, folded, case, evidence.failure) else folded
+        script = plain if tried and (case.ranks or not _fails(runner, folded, case, evidence.failure)) else folded
         if finding.status is Novelty.NEW or compiled:
             evidence.environment = runner.environment()
         finding = folder.write_finding(self.root, finding, case, script, evidence, runner.catalog, forms)

@@ -69,3 +69,13 @@ def test_a_large_float8_result_is_judged_by_a_sample(monkeypatch):
         return lambda x: (x * scale).to(torch.float8_e4m3fn)
 
     assert compare(narrowed(1.0), narrowed(0.5), large).kind is Kind.VALUES
+
+
+def test_the_step_of_a_nan_is_not_defined():
+    def make():
+        return [torch.tensor([torch.nan, 0.5])]
+
+    def stored(x):
+        return library.quantize_per_tensor(x, SCALE, ZERO, LOW, HIGH, torch.int8)
+
+    assert compare(stored, lambda x: stored(x.nan_to_num(1.0)), make).status is Status.INCONCLUSIVE

@@ -93,8 +93,9 @@ def _weight(b: Builder, shape: Sequence[int]) -> Any:
         stored, limits = constant(b, shape, "int8", Data(Fill.INTEGERS, 127.0)), (-128, 127, Const("int8"))
         if form == "tensor":
             return _op(b, "dequantize_per_tensor.default", stored, 0.01, 0, *limits)
-        zeros = constant(b, shape[:1], "int64", Data(Fill.INDEX, 5.0) if b.odd(0.1) else Data(Fill.CONSTANT, 0.0))
-        return _op(b, "dequantize_per_channel.default", stored, _scales(b, shape[:1], 0.008), zeros, 0, *limits)
+        channels = [shape[axis := int(b.odd(0.1))]]
+        zeros = constant(b, channels, "int64", Data(Fill.INDEX, 5.0) if b.odd(0.1) else Data(Fill.CONSTANT, 0.0))
+        return _op(b, "dequantize_per_channel.default", stored, _scales(b, channels, 0.008), zeros, axis, *limits)
     (rows, inner), size = shape, b.detail.pick((4, 8))
     if form == "packed":
         both = constant(b, (rows, inner // 2), "uint8", Data(Fill.INDEX, 256.0))
@@ -122,6 +123,7 @@ def _ending(b: Builder, y: Any, shape: Sequence[int], spread: float) -> None:
 def between_layers(b: Builder) -> None:
     torch, F = modules(b)
     shape = [*sizes(b, b.form.integer(1, 3), 6), b.detail.pick((8, 16, 6, 33))]
+    shape = [b.detail.pick((4, 6))] * len(shape) if b.detail.chance(0.25) else shape  # a wrong axis can then run
     x = tensor(b, *shape, dtype="float32")
     steps: tuple[Callable[[], tuple[Any, list[int]]], ...] = (
         lambda: (x.transpose(0, -1), [shape[-1], *shape[1:-1], shape[0]]),
@@ -166,6 +168,7 @@ def moved_values(b: Builder) -> None:
 def quantized_linear(b: Builder) -> None:
     _, F = modules(b)
     rows, inner, columns = sizes(b, b.form.pick((1, 1, 2))), b.detail.pick((16, 8, 32)), b.detail.pick((8, 16, 5, 32))
+    columns = inner if b.detail.chance(0.25) else columns
     x = _activation(b, plain(b, (*rows, inner), "float32"), (*rows, inner))
     for _ in range(b.form.weighted({1: 5, 2: 1, 3: 1})):
         bias = constant(b, [columns], "float32") if b.form.chance(0.7) else None
