@@ -36,8 +36,8 @@ REAL = (
     "zentorch._graph_preprocess_matcher:preprocess_graph_pass",
     f"{_TITAN}.fsdp_passes:merge_all_all_reduces",
     f"{_TITAN}.passes:async_tensor_parallel_pass@post_grad_post",
-    f"{_TITAN}.remove_noop_passes:remove_b2b_transpose_pass",
-    f"{_TITAN}.remove_noop_passes:remove_identity_view_pass",
+    f"{_TITAN}.fsdp_passes:merge_all_all_gathers",
+    f"{_TITAN}.fsdp_passes:merge_all_reduce_scatters",
 )
 
 

@@ -34,14 +34,16 @@ def has_any(case: Case) -> bool:
 def is_sound(case: Case) -> bool:
     """Whether it waits for each collective before it uses the result or updates anything. None may train."""
     made = {node.name for node in case.nodes if is_collective(node)}
+    if not made:
+        return not any(spelling_of(node.op).namespace == COLLECTIVES for node in case.nodes)
     under_way = set[str]()
-    for node in case.nodes if made else ():
+    for node in case.nodes:
         used = {ref.name for ref in node.refs()} & made
         if (used and name_of(node) != WAIT) or (under_way and mutates(node)):
             return False
         under_way = under_way - used | {node.name} & made
     is_whole = not under_way and made.isdisjoint(ref.name for ref in case.outputs)
-    return not made or (is_whole and bool(case.ranks) and not case.training and len(made) <= MAX_COLLECTIVES)
+    return is_whole and bool(case.ranks) and not case.training and len(made) <= MAX_COLLECTIVES
 
 
 def varying(case: Case) -> set[str]:

@@ -115,8 +115,12 @@ class Generator:
             self._require_runnable(catalog.targets[name])
         # The sizes of group that the custom passes can work in, if they ask for one.
         self.ranks = min(filter(None, (catalog.targets[name].ranks for name in selection.custom)), key=len, default=())
-        self.ranks = self.ranks or (() if set(operators).isdisjoint(NAMES) else USUAL_RANKS)
-        self._openings = _favouring(self._weigh_openings(), {*operators, *[WAIT] * bool(self.ranks)})
+        operators = set(operators)
+        collectives = operators.intersection(NAMES)
+        self.ranks = self.ranks or (USUAL_RANKS if collectives else ())
+        self._openings = _favouring(
+            self._weigh_openings(), operators | {WAIT} if self.ranks and not collectives else operators
+        )
         named = [catalog.targets[name] for name in (*selection.passes, *selection.custom)]
         thresholds = {*(n for target in named for n in target.thresholds), *numbers}
         self._thresholds = sorted(n for n in thresholds if n <= MAX_STRESSED_SIZE) if named else None

@@ -17,6 +17,7 @@ from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.outcomes import GAP, IN_EAGER, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
+from fuzzer.model.traits import STRIDED, has
 from fuzzer.model.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.torch_internals.hooking import branches, signs
 from fuzzer.torch_internals.hooking.explanation import region_of
@@ -37,6 +38,7 @@ Function = Callable[..., Any]
 FEW_NODES = 3
 _DEPENDS_ON_DATA = re.compile("PendingUnbackedSymbolNotFound|DynamicOutputShapeException|DataDependentOutputException")
 _WITH_STATISTICS = re.compile(r"(_|native_)\w*(batch|layer|group)_norm")
+_WITH_OWN_LAYOUT = re.compile("^pad$|ion_pad|unpool")
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
 
 
@@ -171,7 +173,10 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
 def _between_devices(case: Case, failure: Failure) -> str:
     if failure.kind is Kind.ACCEPTS_INVALID and "ZeroDivisionError" in failure.detail:
         return "dividing an integer by zero"
-    has_statistics = any(_WITH_STATISTICS.match(name_of(node)) for node in case.nodes)
+    names = [name_of(node) for node in case.nodes]
+    if failure.kind is Kind.STRIDE and any(map(_WITH_OWN_LAYOUT.search, names)) and has(case, STRIDED):
+        return "the strides after padding or unpooling"
+    has_statistics = any(map(_WITH_STATISTICS.match, names))
     return "the statistics that a norm returns" if has_statistics and failure.kind in (Kind.SHAPE, Kind.DTYPE) else ""
 
 

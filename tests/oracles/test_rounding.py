@@ -107,3 +107,11 @@ def test_the_sign_of_an_eigenvector_is_a_choice():
 
     assert compare(torch.linalg.eigh, other(1), maker((4, 4))).status is Status.PASSED
     assert compare(torch.linalg.eigh, other(2), maker((4, 4))).kind is Kind.VALUES
+
+
+def test_which_value_unpooling_keeps_for_a_repeated_index_is_open():
+    def unpooled(places, flips):
+        return lambda x: F.max_unpool1d(*(each.flip(-1) if flips else each for each in (x, torch.tensor([places]))), 2)
+
+    assert compare(unpooled([1, 1], False), unpooled([1, 1], True), maker((1, 2))).status is Status.INCONCLUSIVE
+    assert compare(unpooled([1, 2], False), unpooled([2, 1], False), maker((1, 2))).kind is Kind.VALUES

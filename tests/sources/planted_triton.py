@@ -25,7 +25,7 @@ silu_mul.register_fake(lambda gate, up: gate.new_empty(gate.shape))
 
 def fusion(checks_strides):
     def guard(match):
-        gate, up = (getattr(match.kwargs[name], "meta", {}).get("val") for name in ("gate", "up"))
+        gate, up = (getattr(match.kwargs.get(name), "meta", {}).get("val") for name in ("gate", "up"))
         if not (isinstance(up, torch.Tensor) and up.is_cuda and up.numel() and up.dtype is torch.float32):
             return False
         fits = gate.is_contiguous() and (gate.shape, gate.dtype) == (up.shape, up.dtype) and 0 not in up.stride()

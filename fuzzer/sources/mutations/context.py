@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import edits, resizing
 from fuzzer.model.case import Arg, Case, Input, Node, Ref
+from fuzzer.model.operators import QUANTIZED, spelling_of
 from fuzzer.model.vocabulary import FLOATS, HALVES
 from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
 
@@ -62,7 +63,8 @@ def update_in_place(s: Subject) -> Case:
 
 @edit(3, for_kernels=2)
 def training(s: Subject) -> Case:
-    if s.case.training or s.case.config.get("freezing"):
+    is_quantized = any(spelling_of(node.op).namespace == QUANTIZED for node in s.case.nodes)  # it has no gradient
+    if s.case.training or s.case.config.get("freezing") or is_quantized:
         raise NothingToEdit
     some = s.chance(0.3)
 

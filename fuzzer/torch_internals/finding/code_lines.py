@@ -135,10 +135,11 @@ def raised_at(error: BaseException, in_pass: bool) -> tuple[Line, str] | None:
 
 
 def lasting_words(error: BaseException) -> list[str]:
-    """The first words of its message, without the values in it. A C++ compiler's own message starts further in."""
+    """The first words of its message, without the values in it. A compiler's own message starts further in."""
     if complaint := COMPILER_COMPLAINT.search(str(error)):
         return re.findall(r"\b[A-Za-z_]{3,}\b", re.split("[(<]", complaint[1])[0])[:8]
-    return re.findall(r"[A-Za-z_]{3,}" if isinstance(error, KeyError) else r"(?<!=)\b[a-z]{3,}\b", str(error))[:3]
+    text = getattr(error, "error_message", None) or str(error)  # Triton quotes the kernel first
+    return re.findall(r"[A-Za-z_]{3,}" if isinstance(error, KeyError) else r"(?<!=)\b[a-z]{3,}\b", text)[:3]
 
 
 def _callee(file: str, place: traceback.FrameSummary) -> str | None:
