@@ -62,6 +62,13 @@ def is_caught(spec: str, options: argparse.Namespace) -> bool:
     return any(finding["pass"] == name for finding in findings)
 
 
+def is_quiet(file: Path, options: argparse.Namespace) -> bool:
+    """A finding may also name a pass of torch's that mishandles what these have made."""
+    specs, cases = [f"{file}:{name}" for name in RIGHT[file]], options.cases // len(RIGHT)
+    summary = campaign(file.stem, specs, options, f"--cases={cases}")
+    return summary["cases"]["rewritten"] > 0 and not any(f["pass"] in RIGHT[file] for f in summary["findings"])
+
+
 def is_served(spec: str, options: argparse.Namespace) -> bool:
     name = spec.rpartition(":")[2].partition("@")[0]
     return campaign(name, [spec], options, f"--time={options.time}s")["cases"]["rewritten"] >= 100
@@ -76,14 +83,12 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=5000, help="for the right passes")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
-    files = RIGHT if options.kind == "right" else PLANTED
-    specs = REAL if options.kind == "real" else [f"{file}:{name}" for file, names in files.items() for name in names]
+    specs = REAL if options.kind == "real" else [f"{file}:{name}" for file, names in PLANTED.items() for name in names]
     specs = [spec for spec in specs if any(part in spec for part in options.only or [""])]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as threads:
         options.out = options.out or Path(scratch)
         if options.kind == "right":
-            summary = campaign("right", specs, options, f"--cases={options.cases}")
-            return int(not summary["cases"]["rewritten"] or any(f["pass"] in str(specs) for f in summary["findings"]))
+            return int(not all(threads.map(lambda file: is_quiet(file, options), RIGHT)))
         judge = is_served if options.kind == "real" else is_caught
         good = sum(threads.map(lambda spec: judge(spec, options), specs))
     print(f"{good} of {len(specs)}")

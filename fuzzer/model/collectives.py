@@ -74,5 +74,5 @@ def spread(case: Case, ranks: int) -> Case:
 
 
 def on_one_rank(case: Case) -> Case:
-    """Unless it has collectives."""
-    return case if has_any(case) or not case.ranks else spread(case, 0)
+    """Unless it has collectives, or a custom pass, which may ask for its rank in any graph."""
+    return case if has_any(case) or case.extra_passes or not case.ranks else spread(case, 0)

@@ -51,6 +51,7 @@ class Setting:
     modules: bool
     oddity: float
     ranks: tuple[int, ...] = USUAL_RANKS  # how many a case with collectives may have
+    named: frozenset[str] = frozenset()  # the operators in the code of the custom passes
 
 
 class Builder:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ _ODDITY = {1.0: 5.0, 0.3: 3.0, 2.2: 2.0}
 MAX_STRESSED_ELEMENTS = 1 << 20
 MAX_STRESSED_SIZE = 1 << 14
 FROZEN_FOR_FREEZING_PATTERNS = 30  # how many times likelier a frozen model is for a custom pass that needs one
+FOR_COLLECTIVES = 6.0  # how many times likelier they are than all else, for a custom pass that needs a group
 
 # The sources of cases. Those that `--family` can name stand beside the families of recipes.
 RECIPES, PATTERNS, EXAMPLES, CORPUS, LARGE = "recipes", "patterns", "examples", "corpus", "large"
@@ -115,12 +116,11 @@ class Generator:
             self._require_runnable(catalog.targets[name])
         # The sizes of group that the custom passes can work in, if they ask for one.
         self.ranks = min(filter(None, (catalog.targets[name].ranks for name in selection.custom)), key=len, default=())
-        operators = set(operators)
-        collectives = operators.intersection(NAMES)
+        self._operators = frozenset(operators)
+        collectives = self._operators.intersection(NAMES)
         self.ranks = self.ranks or (USUAL_RANKS if collectives else ())
-        self._openings = _favouring(
-            self._weigh_openings(), operators | {WAIT} if self.ranks and not collectives else operators
-        )
+        favoured = (collectives - {WAIT} or {WAIT}) if self.ranks else self._operators
+        self._openings = _favouring(self._weigh_openings(), favoured, FOR_COLLECTIVES if self.ranks else 1.0)
         named = [catalog.targets[name] for name in (*selection.passes, *selection.custom)]
         thresholds = {*(n for target in named for n in target.thresholds), *numbers}
         self._thresholds = sorted(n for n in thresholds if n <= MAX_STRESSED_SIZE) if named else None
@@ -258,7 +258,7 @@ class Generator:
             dtypes = ("float32", autocast)
         modules = draw.chance(0.25) or frozen
         oddity, ranks = draw.weighted(_ODDITY), self.ranks or USUAL_RANKS
-        return Setting(opening.device, dtype, dtypes, trains, autocast, frozen, modules, oddity, ranks)
+        return Setting(opening.device, dtype, dtypes, trains, autocast, frozen, modules, oddity, ranks, self._operators)
 
     def _write(self, b: Builder, first: _Opening) -> list[Target]:
         """Run one recipe, and sometimes more on its results. Gives the passes that they aimed at."""
@@ -282,10 +282,10 @@ class Generator:
         return (two.pre_grad or not one.pre_grad) and not two.compile_only and other.aim != "pad_mm"
 
 
-def _favouring(openings: dict[_Opening, float], operators: set[str]) -> dict[_Opening, float]:
-    """Half of the weight goes to the recipes that call the rarer of the `operators`, if there are any."""
+def _favouring(openings: dict[_Opening, float], operators: Set[str], times: float) -> dict[_Opening, float]:
+    """The recipes that call the rarer of the `operators` get so many `times` the weight of all."""
     totals = defaultdict[Recipe, float](float)
     for opening, weight in openings.items():
         totals[opening.recipe] += weight
-    shares, total = affinity.shares_of(totals, operators), sum(totals.values())
+    shares, total = affinity.shares_of(totals, operators), times * sum(totals.values())
     return {o: weight * (1 + shares.get(o.recipe, 0) * total / totals[o.recipe]) for o, weight in openings.items()}

@@ -182,7 +182,7 @@ class Mixer:
         for trait in ("training", "dynamic shapes", "later call") if traced_size(case) > MAX_ENLARGED_COST else ():
             case = traits.without(case, trait)
         case = self._mutator.apply(replace(case, seed=index % 10_000), [ENLARGE], self._thresholds(made.aims))
-        return Made(case, made.genome, LARGE, made.aims)
+        return Made(self._in_group(case), made.genome, LARGE, made.aims)
 
     def _rebuilt(self, genome: Genome, index: int) -> Made | None:
         """None if its source gives nothing, as when the genome is from a run with other examples."""
@@ -211,8 +211,8 @@ class Mixer:
         thresholds = self._thresholds(made.aims) if made.genome.edits else ()
         aims = made.aims or self._named
         for_kernels, named = bool(aims) and BELOW_THE_PASSES.issuperset(aims), self.focus.dtypes if self.focus else ()
-        case = self._mutator.apply(self._in_group(made.case), made.genome.edits, thresholds, for_kernels, named)
-        return dataclasses.replace(made, case=case)
+        case = self._mutator.apply(made.case, made.genome.edits, thresholds, for_kernels, named)
+        return dataclasses.replace(made, case=self._in_group(case))
 
     def _in_group(self, case: Case) -> Case:
         """A custom pass may ask for its rank in any graph."""

@@ -4,12 +4,13 @@ import dataclasses
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 import torch
 from msgspec.structs import replace
 
-from fuzzer.model import collectives, files
+from fuzzer.model import collectives, files, traits
 from fuzzer.model.case import Node, Ref, to_arg
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.routes import Route
@@ -135,6 +136,14 @@ def test_a_pattern_is_sampled_in_the_group_that_its_file_sets_up(runner, tmp_pat
     own = Runner.open(runner.executor, (CustomPass.from_file(path, "patterns", Stage.POST_GRAD_PRE),))
     case = Mixer(own, Selection(families=("patterns",), custom=("patterns",))).case(0, 0).case
     assert (case.ranks, collectives.has_any(case), any(spec.per_rank for spec in case.inputs)) == (4, True, True)
+
+
+def test_every_case_has_a_group_for_a_pass_that_asks_for_its_rank(runner):
+    _, own = judged(runner, "by_rank", of_two_sizes())
+    mixer = Mixer(own, Selection(families=("pointwise",), custom=("by_rank",)))
+    made = mixer.case(0, 0)
+    assert made.case.ranks and not traits.has(made.case, "several ranks")
+    assert all(mixer.relative_of(made, index, Random(index)).case.ranks for index in range(60))
 
 
 ENGINE = """

@@ -63,7 +63,7 @@ def test_eager_accepts_all_but_the_deliberate_near_misses(runner, family):
 def test_every_trait_and_wide_fanouts_are_made(runner):
     made = cases(runner, 2500)
     found = Counter(trait for case in made for trait in traits.traits_of(case))
-    assert set(traits.EDITS) - set(found) == {"tf32", "several ranks"}  # for a real GPU, and a custom pass
+    assert set(traits.EDITS) - set(found) == {"tf32", "several ranks"}  # for a real GPU, and after shrinking
     assert max(len(case.nodes) for case in made) > 60
 
 

@@ -127,8 +127,10 @@ def siblings(b: Builder) -> None:
     torch, _ = modules(b)
     kinds = {"all_reduce": "all_reduce|ddp", "all_gather_into_tensor": "gather", "reduce_scatter_tensor": "scatter"}
     aimed = [kind for kind, words in kinds.items() if any(word in b.aim for word in words.split("|"))]
-    kind, reduction = b.form.pick(aimed or [*kinds, "all_reduce"]), _reduction(b, ("avg",))
-    adds, overlaps = "dedup" in b.aim or b.form.chance(0.3), b.form.chance(0.5)
+    kind = b.form.pick(aimed or sorted(b.setting.named.intersection(kinds)) or [*kinds, "all_reduce"])
+    others = ("avg", "max") if kind == "all_reduce" else ("avg",)
+    reduction = b.detail.pick(others) if b.detail.chance(0.35) else "sum"
+    adds, overlaps = "dedup" in b.aim or b.form.chance(0.4), b.form.chance(0.5)
     shape = [_ranks(b) * b.detail.pick((1, 2, 3)), *sizes(b, b.detail.pick((1, 0, 1, 2)), 5)]
     results: list[Any] = []
     for _ in range(b.form.integer(2, 4)):
@@ -137,8 +139,7 @@ def siblings(b: Builder) -> None:
         x = b.form.weighted({lambda x: x: 3, lambda x: x * 2: 1, torch.sin: 1, lambda x: x / b.ranks: 1})(x)
         x = x.to(Const(b.other_dtype())) if b.odd(0.15) else x
         x = x + results[-1].sum() if results and not overlaps and b.odd(0.2) else x
-        how = [] if "gather" in kind else [_reduction(b, ("avg", "max")[: 1 + (kind == "all_reduce")])]
-        how = how if b.odd(0.3) else [reduction] * len(how)
+        how = [] if "gather" in kind else [b.detail.pick(("sum", *others)) if b.odd(0.12) else reduction]
         started = _started(b, kind, x, *how, *[b.ranks] * (kind != "all_reduce"))
         results.append(started if overlaps else _wait(b, started))
     results = [_wait(b, started) for started in results] if overlaps else results

@@ -133,7 +133,9 @@ class Grower:
             operands = [self._value(arg, parameters[position]) for position, arg in enumerate(args)]
             by_name = {parameter.name: parameter for parameter in parameters}
             keywords = {key: self._value(arg, by_name.get(key, Parameter(key, "int"))) for key, arg in kwargs.items()}
-        return (getattr(Tensor, function) if isinstance(function, str) else function)(*operands, **keywords)
+        result = (getattr(Tensor, function) if isinstance(function, str) else function)(*operands, **keywords)
+        lacks_wait = args is None and "group_name" in (parameter.name for parameter in parameters)
+        return torch.ops._c10d_functional.wait_tensor.default(result) if lacks_wait else result
 
     def _parameters(self, function: Any) -> list[Parameter]:
         """From the function's own schema, or else from that of an operator of the same name."""
