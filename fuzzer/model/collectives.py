@@ -32,7 +32,12 @@ def has_any(case: Case) -> bool:
 
 
 def is_sound(case: Case) -> bool:
-    """Whether it waits for each collective before it uses the result or updates anything. None may train."""
+    """Whether it waits for each collective before it uses the result or updates anything.
+
+    Ranks may not train: their group is gone by the time that the backward graph is compiled.
+    """
+    if case.ranks and case.training:
+        return False
     made = {node.name for node in case.nodes if is_collective(node)}
     if not made:
         return not any(spelling_of(node.op).namespace == COLLECTIVES for node in case.nodes)
@@ -43,7 +48,7 @@ def is_sound(case: Case) -> bool:
             return False
         under_way = under_way - used | {node.name} & made
     is_whole = not under_way and made.isdisjoint(ref.name for ref in case.outputs)
-    return is_whole and bool(case.ranks) and not case.training and len(made) <= MAX_COLLECTIVES
+    return is_whole and bool(case.ranks) and len(made) <= MAX_COLLECTIVES
 
 
 def varying(case: Case) -> set[str]:

@@ -1,6 +1,7 @@
 """The names that a case may use for dtypes, devices, constants, scopes and config."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from fuzzer.model.errors import InputError, unknown
@@ -44,6 +45,11 @@ def dtype_name(text: str) -> str:
     if name not in ITEM_BYTES:
         raise unknown("dtype", text, ITEM_BYTES)
     return name
+
+
+def is_narrowed(dtypes: Iterable[str]) -> bool:
+    """Whether a run is held to some of the floats. It then has no integers but its indices."""
+    return set(dtypes) != set(FLOATS)
 
 
 def device_name(text: str) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Node, Ref
 from fuzzer.model.motif import Motif
+from fuzzer.model.operators import is_custom
 from fuzzer.model.outcomes import TensorInfo
 from fuzzer.model.routes import Route, least_route
 from fuzzer.runner.runner import Runner
@@ -51,7 +52,8 @@ def _cut(case: Case, choices: random.Random) -> Case | None:
 def can_repeat(case: Case) -> bool:
     """Whether it computes a result from small tensors of their own, and holds nothing that only Dynamo understands."""
     small = all(0 < spec.layout.extent <= LARGEST_TENSOR and not spec.base for spec in case.inputs)
-    return bool(case.inputs and small and _results(case)) and least_route(case) is Route.PRE_GRAD
+    is_plain = small and not any(map(is_custom, case.nodes))
+    return bool(case.inputs and is_plain and _results(case)) and least_route(case) is Route.PRE_GRAD
 
 
 def _results(case: Case) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from fuzzer.model.case import Arg, Input, Node, Ref, to_arg
 from fuzzer.model.collectives import USUAL_RANKS
 from fuzzer.model.operators import mutates
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.sources.draw import Draw
 from fuzzer.sources.stress import Feature, Stress
 
@@ -111,7 +111,7 @@ class Builder:
 
     def other_dtype(self, integers: bool = False) -> str:
         choices = [dtype for dtype in self.setting.dtypes if dtype != self.dtype]
-        if integers and set(self.setting.dtypes) == set(FLOATS):
+        if integers and not is_narrowed(self.setting.dtypes):
             choices.append("int64")
         return self.detail.pick(choices or [self.dtype])
 

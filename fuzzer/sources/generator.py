@@ -13,7 +13,7 @@ from fuzzer.model.decisions import RECOMPUTATION, STAGES
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import Catalog, Target
-from fuzzer.model.vocabulary import FAKE_CUDA, FLOATS, HALVES, is_gpu
+from fuzzer.model.vocabulary import FAKE_CUDA, FLOATS, HALVES, is_gpu, is_narrowed
 from fuzzer.sources import affinity
 from fuzzer.sources.builder import Builder, Setting
 from fuzzer.sources.calls import with_calls
@@ -109,7 +109,7 @@ class Generator:
         names = selection.passes or (() if selection.custom else catalog.targets)
         self._targets = {name: catalog.targets[name] for name in names if name not in selection.custom}
         families = set(selection.families).difference(_OTHER_FAMILIES)
-        every_dtype = set(selection.dtypes) == set(FLOATS)
+        every_dtype = not is_narrowed(selection.dtypes)
         self._recipes = [r for r in all_recipes() if r.family in families or not (families or r.exact > every_dtype)]
         self._families = families
         for name in selection.passes:

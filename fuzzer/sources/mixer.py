@@ -19,7 +19,7 @@ from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import BELOW_THE_PASSES
 from fuzzer.model.requests import Instantiate, SampleOperator
 from fuzzer.model.routes import Route, screening_route
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.costs import traced_size
 from fuzzer.sources.generator import CORPUS, EXAMPLES, LARGE, OPERATORS, PATTERNS, RECIPES, Genome, Selection
@@ -216,7 +216,8 @@ class Mixer:
 
     def _in_group(self, case: Case) -> Case:
         """A custom pass may ask for its rank in any graph."""
-        return replace(case, ranks=case.ranks or min(self._generator.ranks, default=0))
+        ranks = case.ranks or min(self._generator.ranks, default=0)
+        return replace(traits.without(case, "training"), ranks=ranks) if ranks else case
 
     def _instance(self, rewrite: Rewrite, device: str, key: int) -> Case | None:
         target = self._runner.catalog.targets[rewrite.name]
@@ -238,7 +239,7 @@ class Mixer:
 
     def _sampled(self, operator: str, device: str, key: int) -> Case | None:
         floats = self._selection.dtypes
-        dtypes = (*floats, *floats, *INTEGERS, "bool") if set(floats) == set(FLOATS) else floats
+        dtypes = floats if is_narrowed(floats) else (*floats, *floats, *INTEGERS, "bool")
         if self.focus and key // DIRECT_EVERY % 2:
             dtypes += tuple(name for name in self.focus.dtypes if name in dtypes) * len(dtypes)
         try:

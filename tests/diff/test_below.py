@@ -1,7 +1,6 @@
 """Reviews of changes below the graph passes."""
 
 import dataclasses
-import difflib
 import json
 import os
 import subprocess
@@ -20,6 +19,7 @@ from fuzzer.scale.families import FAMILIES
 from fuzzer.sources.generator import Selection
 from fuzzer.sources.mixer import Focus, Mixer
 from oracles import Kind
+from tests.diff.patch_text import patch_between
 
 FILE = "torch/_inductor/lowering.py"
 BEFORE = """
@@ -66,16 +66,12 @@ Scheduler.compute_ancestors = planted_ancestors
 """
 
 
-def patch(old, new, file=FILE):
-    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{file}", f"b/{file}"))
-
-
 def test_a_lowering_that_is_wrong_only_on_extreme_data_is_introduced(runner, fusefuzz, tmp_path, monkeypatch):
     text = Path(runner.catalog.home, FILE).read_text()
-    before = sides.of_patch(patch(text, text + BEFORE), tmp_path / "before").head
+    before = sides.of_patch(patch_between(text, text + BEFORE, FILE), tmp_path / "before").head
     for name, value in before.installation.environment.items():
         monkeypatch.setenv(name, value)
-    (tmp_path / "change.diff").write_text(patch(text + BEFORE, text + AFTER))
+    (tmp_path / "change.diff").write_text(patch_between(text + BEFORE, text + AFTER, FILE))
     options = (
         "--cases 24 --seed 1 --workers 1 --device cpu --family operators --no-corpus --no-minimize --max-findings 1"
     )
@@ -88,7 +84,7 @@ def test_a_lowering_that_is_wrong_only_on_extreme_data_is_introduced(runner, fus
 
 def test_growth_that_a_change_adds_to_the_scheduler_is_introduced(runner, tmp_path):
     text = Path(runner.catalog.home, SCHEDULER).read_text()
-    subject = sides.of_patch(patch(text, text + QUADRATIC, SCHEDULER), tmp_path / "overlay")
+    subject = sides.of_patch(patch_between(text, text + QUADRATIC, SCHEDULER), tmp_path / "overlay")
     with LocalPool(1, False, subject.head.installation) as pool:
         head = Runner.open(pool)
         brief = Brief(subject, runner, blocks_of(subject, runner, head), {}, frozenset())

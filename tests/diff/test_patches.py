@@ -1,6 +1,5 @@
 """Patches, applied to a folder that stands for an installed torch."""
 
-import difflib
 import functools
 
 import pytest
@@ -11,6 +10,7 @@ from fuzzer.diff.texts import text_blocks
 from fuzzer.model.errors import InputError
 from fuzzer.model.outcomes import Outcome
 from oracles import Status
+from tests.diff.patch_text import patch_between
 
 FILE = "torch/_inductor/passes.py"
 TEXT = "".join(f"line_{number} = {number}\n" for number in range(20))
@@ -18,7 +18,7 @@ EDITED = TEXT.replace("line_9 = 9", "line_9 = -9")
 
 
 def patch(old=TEXT, new=EDITED, source=f"a/{FILE}", target=f"b/{FILE}"):
-    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), source, target))
+    return patch_between(old, new, source, target)
 
 
 def of(path):

@@ -1,6 +1,5 @@
 """One review from end to end, through the action's step. The torch from before is an overlay with planted faults."""
 
-import difflib
 import json
 import os
 import shutil
@@ -15,15 +14,12 @@ from fuzzer.model import entries
 from fuzzer.model.case import Case, Input, Layout, Node, Ref
 from fuzzer.model.findings import Identity
 from oracles import Kind
+from tests.diff.patch_text import patch_between
 from tests.diff.planted_change import AFTER, BEFORE
 
 yaml = pytest.importorskip("yaml")
 ACTION = yaml.safe_load((Path(__file__).parents[2] / "action.yml").read_text())
 FILE = "torch/_inductor/fx_passes/post_grad.py"
-
-
-def patch(old, new):
-    return "".join(difflib.unified_diff(old.splitlines(True), new.splitlines(True), f"a/{FILE}", f"b/{FILE}"))
 
 
 def claim(folder, name, op, *layouts):
@@ -36,10 +32,11 @@ def claim(folder, name, op, *layouts):
 def test_a_review_tells_what_a_patch_breaks_fixes_and_leaves_untested(runner, tmp_path):
     text = Path(runner.catalog.home, FILE).read_text()
     before, after = (
-        sides.of_patch(patch(text, text + end), tmp_path / name).head for name, end in (("a", BEFORE), ("b", AFTER))
+        sides.of_patch(patch_between(text, text + end, FILE), tmp_path / name).head
+        for name, end in (("a", BEFORE), ("b", AFTER))
     )
-    native = patch("int a;\n", "int b;\n").replace(FILE, "c10/a.cpp")
-    (tmp_path / "change.diff").write_text(patch(text + BEFORE, text + AFTER) + native)
+    native = patch_between("int a;\n", "int b;\n", "c10/a.cpp")
+    (tmp_path / "change.diff").write_text(patch_between(text + BEFORE, text + AFTER, FILE) + native)
     whole = claim(tmp_path, "to_be_fixed", "torch.cosh", Layout((3, 2)))
     half = claim(tmp_path, "to_be_half_fixed", "torch.hypot", Layout((3, 2), (1, 3)), Layout((3, 2)))
     options = (

@@ -143,7 +143,10 @@ def test_every_case_has_a_group_for_a_pass_that_asks_for_its_rank(runner):
     mixer = Mixer(own, Selection(families=("pointwise",), custom=("by_rank",)))
     made = mixer.case(0, 0)
     assert made.case.ranks and not traits.has(made.case, "several ranks")
-    assert all(mixer.relative_of(made, index, Random(index)).case.ranks for index in range(60))
+    cases = [mixer.relative_of(made, index, Random(index)).case for index in range(60)]
+    cases += [mixer.case(0, index).case for index in range(40)]
+    assert all(case.ranks and not case.training for case in cases)
+    assert own.probe(replace(made.case, training=True), Route.TRACE).status is Status.INVALID
 
 
 ENGINE = """

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fuzzer.model.case import Const
-from fuzzer.model.vocabulary import FLOATS, ITEM_BYTES
+from fuzzer.model.vocabulary import FLOATS, ITEM_BYTES, is_narrowed
 from fuzzer.sources import operands
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
@@ -11,7 +11,7 @@ from fuzzer.sources.sketch import DEVICE, indices, modules, sizes, tensor
 
 
 def _dtype(b: Builder) -> Const:
-    exact = ("int64", "int32", "bool", "uint8") if set(b.setting.dtypes) == set(FLOATS) else (b.dtype,)
+    exact = (b.dtype,) if is_narrowed(b.setting.dtypes) else ("int64", "int32", "bool", "uint8")
     return Const(b.detail.pick((*exact, b.other_dtype())) if b.odd(0.3) else b.dtype)
 
 

@@ -4,7 +4,7 @@ import math
 
 from fuzzer.model.decisions import STAGES
 from fuzzer.model.passes import HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, VERTICAL_FUSION
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import is_narrowed
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 from fuzzer.sources.recipes import sketch
 from fuzzer.sources.steps import layers, pointwise
@@ -36,7 +36,7 @@ def _shape(b: Builder, known: list[End]) -> Shape:
 def strands(b: Builder) -> None:
     known: list[End] = []
     b.dynamic_share = DYNAMIC_SHARE
-    exact = set(b.setting.dtypes) == set(FLOATS)
+    exact = not is_narrowed(b.setting.dtypes)
     for _ in range(b.form.integer(2, 4)):
         dtype = b.detail.pick((*INTEGERS, "bool")) if b.form.chance(0.22) and exact else b.dtype
         s = Strand(b, known, _shape(b, known), dtype)

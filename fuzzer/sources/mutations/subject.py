@@ -11,7 +11,7 @@ from fuzzer.model import edits
 from fuzzer.model.case import Case, Input, Node, Ref, to_arg
 from fuzzer.model.operators import name_of
 from fuzzer.model.outcomes import TensorInfo, Values
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_narrowed
 
 T = TypeVar("T")
 
@@ -60,7 +60,7 @@ class Subject:
     @property
     def exact_dtypes(self) -> tuple[str, ...]:
         """None in a run that is narrowed to some dtypes."""
-        return ("int64", "int32", "bool", "int8", "uint8", "int16") if set(self.dtypes) == set(FLOATS) else ()
+        return () if is_narrowed(self.dtypes) else ("int64", "int32", "bool", "int8", "uint8", "int16")
 
     def dtype(self, exact_share: float) -> str:
         named = [name for name in self.named_dtypes if name in (*self.dtypes, *self.exact_dtypes)]

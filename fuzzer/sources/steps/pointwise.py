@@ -1,7 +1,7 @@
 """Steps that work on each element alone."""
 
 from fuzzer.model.case import Const
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.sources import operands
 from fuzzer.sources.sketch import DEVICE
 from fuzzer.sources.steps.strand import ANY, INTEGERS, NUMBERS, Strand, step
@@ -136,7 +136,7 @@ def bits(s: Strand) -> None:
 @step(3, low=0)
 def cast(s: Strand) -> None:
     floats = s.b.setting.dtypes
-    if set(floats) != set(FLOATS) or s.chance(0.6):
+    if is_narrowed(floats) or s.chance(0.6):
         s.cast(s.pick(floats))
     else:  # a float may not fit a narrow integer, and the result is then undefined
         s.cast(s.pick(("int64", "int32", "bool") if s.dtype in FLOATS else ANY[len(FLOATS) :]))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.sources.steps.strand import NUMBERS, Strand, step
 
 
@@ -32,7 +32,7 @@ def turned_operand(s: Strand) -> None:
 @step(4, NUMBERS, low=2)
 def several_readers(s: Strand) -> None:
     names = ["sum", "sum", "amax", "mean" if s.dtype in FLOATS else "amin"]
-    if set(s.b.setting.dtypes) == set(FLOATS):  # integers are left out of a run that is narrowed to some dtypes
+    if not is_narrowed(s.b.setting.dtypes):
         names.append("argmax")
     for dim in s.b.detail.shuffled(range(s.rank))[: s.upto(3, 2)]:
         name, keep = s.pick(names), s.chance(0.4)

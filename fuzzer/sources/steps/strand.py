@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fuzzer.model.case import Const, Data, Fill
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.sources import sketch
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 
@@ -57,7 +57,7 @@ class Strand:
 
     def new(self, shape: Sequence[int], dtype: str | None = None, positive: bool = False) -> Any:
         dtype = dtype or self.dtype
-        if dtype in INTEGERS and set(self.b.setting.dtypes) != set(FLOATS):  # a narrowed run has only indices
+        if dtype in INTEGERS and is_narrowed(self.b.setting.dtypes):
             return sketch.plain(self.b, shape, dtype, Data(Fill.INDEX, 5.0)) + int(positive)
         if dtype in INTEGERS and not positive and self.chance(0.5):  # large enough for narrow types to wrap
             return sketch.plain(self.b, shape, dtype, Data(Fill.INTEGERS, 100.0))

@@ -78,8 +78,9 @@ class Conversation(PlainCalls):
 
     def close(self) -> None:
         """No other rank is to wait for this one."""
-        if store := _store():
-            store.compare_set(f"{self._name}/{self._votes}", "", "stop")
+        with contextlib.suppress(dist.DistError):  # the rank that holds the store may have ended
+            if store := _store():
+                store.compare_set(f"{self._name}/{self._votes}", "", "stop")
 
     def call(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op.namespace in _UNFOLLOWED or (op.namespace == "c10d" and op.__name__.startswith(_BETWEEN_TWO)):

@@ -59,6 +59,7 @@ class _Call:
     site: _Site
     name: str
     outer: "_Call | None"
+    conversation: Conversation
     comparison: CallComparison | None = None
     is_judged: bool = False
     sightings: list[Sighting] = field(default_factory=list)
@@ -118,7 +119,11 @@ class Session:
             return real(*args, **kwargs)
         site = self._sites.setdefault(compiled, _Site())
         site.calls += 1
-        call = _Call(compiled, site, f"call {site.calls} of {compiled.name}{_caller()}", self._thread.call)
+        self._named[compiled.name] += 1
+        conversation = Conversation(f"{compiled.name}/{self._named[compiled.name]}")
+        call = _Call(
+            compiled, site, f"call {site.calls} of {compiled.name}{_caller()}", self._thread.call, conversation
+        )
         self._transcript.calls += call.outer is None
         if eager_state.is_tracing():
             if compiled.is_graph and not (site.is_judged or call.judging or call.is_inside_graph):
@@ -127,10 +132,8 @@ class Session:
         # Eager borrows the program's state, which another thread's compiled call must not see or change.
         with self._lock if not (site.obstacle or eager_state.is_in_backward()) else contextlib.nullcontext():
             switches = Switches.current()
-            self._named[compiled.name] += 1
-            conversation = Conversation(f"{compiled.name}/{self._named[compiled.name]}")
-            with self._score.own_work(call.name), contextlib.closing(conversation):
-                self._before(call, args, kwargs, switches, conversation)
+            with self._score.own_work(call.name), contextlib.closing(call.conversation):
+                self._before(call, args, kwargs, switches)
             if not site.obstacle:
                 return self._run(call, real, args, kwargs)
         return self._run(call, real, args, kwargs)
@@ -162,9 +165,7 @@ class Session:
             self._score.doubt(reason)
         return self._transcript
 
-    def _before(
-        self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches, conversation: Conversation
-    ) -> None:
+    def _before(self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches) -> None:
         compiled, site, judging = call.compiled, call.site, call.judging
         if compiled.form is Form.INDUCTOR_GRAPH:
             self._collector.on_call(sighting := Sighting(compiled, args, switches))
@@ -183,11 +184,9 @@ class Session:
             for each in thinned:
                 each.sampler.take_next()
             if not site.obstacle and site.wrong < MAX_WRONG_CALLS:
-                self._rehearse(call, args, kwargs, switches, conversation)
+                self._rehearse(call, args, kwargs, switches)
 
-    def _rehearse(
-        self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches, conversation: Conversation
-    ) -> None:
+    def _rehearse(self, call: _Call, args: tuple[Any, ...], kwargs: dict[str, Any], switches: Switches) -> None:
         compiled, site = call.compiled, call.site
         try:
             if compiled.reference is None:
@@ -196,7 +195,7 @@ class Session:
                 raise Unrepeatable("it runs under a dispatch mode")
             names = _parameter_names(compiled.reference, len(args), kwargs)
             snapshot = Snapshot(compiled.reference, args, kwargs, names, switches)
-            call.comparison = CallComparison(snapshot, compiled.form, conversation)
+            call.comparison = CallComparison(snapshot, compiled.form, call.conversation)
             site.sampler.watch(snapshot)
             site.results.before_call()
             self._mark_judged(call)
