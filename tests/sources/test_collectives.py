@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import collectives, files, traits
 from fuzzer.model.case import Node, Ref, to_arg
+from fuzzer.model.operators import name_of
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.model.routes import Route
 from fuzzer.report.repro import repro_script
@@ -136,6 +137,17 @@ def test_a_pattern_is_sampled_in_the_group_that_its_file_sets_up(runner, tmp_pat
     own = Runner.open(runner.executor, (CustomPass.from_file(path, "patterns", Stage.POST_GRAD_PRE),))
     case = Mixer(own, Selection(families=("patterns",), custom=("patterns",))).case(0, 0).case
     assert (case.ranks, collectives.has_any(case), any(spec.per_rank for spec in case.inputs)) == (4, True, True)
+
+
+def test_a_pass_that_leaves_it_to_torch_to_recognize_a_collective_gets_that_one(runner, tmp_path):
+    (path := tmp_path / "merging.py").write_text(
+        "from torch._inductor.fx_passes.bucketing import is_reduce_scatter_tensor\n"
+        "def merge(graph):\n    print(list(filter(is_reduce_scatter_tensor, graph.nodes)))\n"
+    )
+    own = Runner.open(runner.executor, (CustomPass.from_file(path, "merge", Stage.POST_GRAD_PRE),))
+    mixer = Mixer(own, Selection(custom=("merge",)))
+    names = [[name_of(node) for node in mixer.case(0, index).case.nodes] for index in range(60)]
+    assert sum(each.count("reduce_scatter_tensor") > 1 for each in names) >= 10
 
 
 def test_every_case_has_a_group_for_a_pass_that_asks_for_its_rank(runner):

@@ -26,6 +26,8 @@ from fuzzer.torch_internals.running import operator_table
 SMALLEST, LARGEST = 3, 1 << 20
 MAX_OBJECTS = 50_000
 _OWNERS = {"aten": torch.ops.aten, "prims": torch.ops.prims, "torch": torch, "F": torch.nn.functional}
+# Users' passes recognize nodes with torch's helpers. The operators that one names count, though not what it calls.
+_HELPERS = "torch._inductor.fx_passes"
 # Where partials, methods, custom operators and Triton's kernels keep their functions.
 _HOLDERS = ("func", "args", "keywords", "__func__", "__self__", "__wrapped__", "_init_fn", "fn", "fget")
 
@@ -132,6 +134,9 @@ class _Walk:
                 with contextlib.suppress(ValueError):  # it is empty
                     yield cell.cell_contents
             yield from (item.__defaults__, item.__kwdefaults__, *self._named_in(item.__code__, item.__globals__))
+        elif inspect.isfunction(item) and self._modules is None and str(item.__module__).startswith(_HELPERS):
+            named = self._named_in(item.__code__, item.__globals__)
+            yield from (part for part in named if isinstance(part, OpOverloadPacket))
         elif self._is_followed(kind := item if inspect.isclass(item) else type(item)):
             yield from (dict(getattr(item, "__dict__", {})), kind, *kind.__bases__)
         elif not isinstance(item, types.ModuleType | types.CodeType | type | str | torch.Tensor):
