@@ -80,7 +80,7 @@ def _judge(probe: Probe, earlier: Compiled | None) -> Outcome:
     if program.would_trip_a_gpu(case):
         return Outcome(Status.INVALID, detail="an index is out of range")
     if not program.keeps_contracts(case):
-        return Outcome(Status.INVALID, detail="it calls an operator against its contract, or a collective wrongly")
+        return Outcome(Status.INVALID, detail="it breaks the rules of an operator, a collective or a `cond`")
     if probe.valid_only and not _runs(case, _announcing(program.in_eager(case, eager))):
         return Outcome(Status.INVALID)
     journal, seen = recording.journal, Counter[str]()

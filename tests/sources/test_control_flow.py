@@ -30,6 +30,13 @@ def branching(result):
     return case_of([tensor("c", dtype="bool"), tensor("x", 3)], [call("s", "torch.sin", "x"), node])
 
 
+def test_a_branch_that_cannot_run_makes_a_case_invalid_whichever_is_taken(runner):
+    cases = [replace(branching(Call((FIRST, 7), "Tensor.view")), seed=seed) for seed in range(6)]
+    taken = [bool(program.input_maker(case)()[0]) for case in cases]
+    assert runner.probe(cases[taken.index(False)], Route.DYNAMO).status is Status.INVALID
+    assert program.keeps_contracts(branching(Call((FIRST,), "torch.sin")))
+
+
 def test_the_kernels_family_writes_each_kind_and_all_of_them_can_be_stored(runner):
     generator = Generator(runner.catalog, Selection(families=("kernels",)))
     cases = [case for index in range(500) if (case := generator.case(0, index).case).has_lambdas or case.numbers]

@@ -8,6 +8,7 @@ import operator
 import re
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from msgspec.structs import replace
@@ -135,7 +136,25 @@ def keeps_contracts(case: Case) -> bool:
         for call in range(len(case.later_calls) + 1):
             in_eager(case, function_of(case))(*input_maker(case, call)())
 
-    return collectives.is_sound(case) and (not any(map(is_custom, case.nodes)) or contracts.are_kept(run))
+    if not collectives.is_sound(case) or (case.has_lambdas and not _runs_both_branches(run)):
+        return False
+    return not any(map(is_custom, case.nodes)) or contracts.are_kept(run)
+
+
+def _runs_both_branches(run: Callable[[], None]) -> bool:
+    """The compiler also traces the branch of a `cond` that eager leaves out. Other errors are no concern here."""
+    untried = []
+
+    def cond(holds: Any, first: Callable[..., Any], second: Callable[..., Any], operands: Any = ()) -> Any:
+        taken, other = (first, second) if holds else (second, first)
+        untried.append(other)
+        other(*operands)
+        untried.pop()
+        return taken(*operands)
+
+    with mock.patch("torch.cond", cond), contextlib.suppress(Exception):
+        run()
+    return not untried
 
 
 def describe_values(
