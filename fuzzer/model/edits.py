@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from fuzzer.model.case import Arg, Case, Data, Fill, Input, Layout, Node, Number, Ref, dense_strides
-from fuzzer.model.operators import mutates
+from fuzzer.model.operators import has_effect
 from fuzzer.model.outcomes import Values
 from fuzzer.model.vocabulary import FLOATS
 
@@ -17,7 +17,7 @@ def pruned(case: Case) -> Case:
     live = {ref.name for ref in case.outputs}
     nodes = []
     for node in reversed(case.nodes):
-        if node.name in live or mutates(node):
+        if node.name in live or has_effect(node):
             nodes.append(node)
             live.update(ref.name for ref in node.refs())
     bases = {spec.base for spec in case.inputs if spec.name in live}

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from fuzzer.model.case import Arg, Case, ListOf, Node, Ref, TupleOf, refs_in
 
-CUSTOM, QUANTIZED, COLLECTIVES = "ops", "quantized_decomposed", "_c10d_functional"
+CUSTOM, QUANTIZED, ONEDNN, COLLECTIVES = "ops", "quantized_decomposed", "onednn", "_c10d_functional"
 # Libraries of torch's own, whose operators are spelled `library.name.overload`.
-LIBRARIES = ("aten", "prims", QUANTIZED, COLLECTIVES)
+LIBRARIES = ("aten", "prims", QUANTIZED, ONEDNN, COLLECTIVES)
+ASSERTION = "_assert_tensor_metadata"  # torch.export puts one before each cast
 _DRAWING = re.compile(
     r"^rand|dropout|attention|bernoulli|normal_?$|normal_f|uniform|exponential|geometric|cauchy|poisson|nomial|rrelu"
     r"|gumbel|_standard_gamma|dirichlet|fractional|lstm|gru|rnn"
@@ -167,6 +168,11 @@ def draws_alike(case: Case) -> bool:
     """Whether the compiled function has to draw eager's random numbers. Dropout fills its mask in another order."""
     by_layout = any(word in name_of(node) for node in case.nodes for word in ("dropout", "_like", "attention"))
     return bool(case.config.get("fallback_random")) and not by_layout
+
+
+def has_effect(node: Node) -> bool:
+    """Whether it belongs to the program even if nothing uses its result."""
+    return mutates(node) or name_of(node) == ASSERTION
 
 
 def is_statement(node: Node) -> bool:

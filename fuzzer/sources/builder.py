@@ -7,7 +7,7 @@ from typing import Any
 
 from fuzzer.model.case import Arg, Input, Node, Ref, to_arg
 from fuzzer.model.collectives import USUAL_RANKS
-from fuzzer.model.operators import mutates
+from fuzzer.model.operators import has_effect
 from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.sources.draw import Draw
 from fuzzer.sources.stress import Feature, Stress
@@ -167,7 +167,7 @@ class Builder:
 
     def outputs(self) -> tuple[Ref, ...]:
         """What was given, and every result that nothing uses."""
-        loose = [Ref(node.name) for node in self.nodes if node.name not in self._used and not mutates(node)]
+        loose = [Ref(node.name) for node in self.nodes if node.name not in self._used and not has_effect(node)]
         given = {ref.name for ref in self.returned}
         return tuple(dict.fromkeys([*self.returned, *(ref for ref in loose if ref.name not in given)]))
 

@@ -18,9 +18,10 @@ from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.report.repro import repro_script
 from fuzzer.runner.runner import Runner
-from fuzzer.sources.generator import Selection
+from fuzzer.sources.generator import Generator, Selection
 from fuzzer.sources.mixer import Mixer
 from fuzzer.sources.mutator import Mutator
+from fuzzer.torch_internals.running import program
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 from oracles import Kind, Status
@@ -141,6 +142,15 @@ def test_cases_call_an_operator_only_as_the_examples_do(runner, tmp_path):
     assert status(tensor("x", 5, 8, dtype="bfloat16")) is Status.PASSED
     refused = (tensor("x", 5, 12), tensor("x", 8, 8, strides=(1, 8)), tensor("x", 5, 8, dtype="int8"))
     assert {status(x) for x in refused} == {Status.INVALID}
+
+
+def test_a_lowered_product_reaches_its_pattern_and_needs_a_frozen_weight(runner):
+    generator = Generator(runner.catalog, Selection(devices=("cpu",), passes=("qlinear",), families=("quantized",)))
+    case = generator.case(0, 0).case
+    assert program.keeps_contracts(case) and not program.keeps_contracts(replace(case, config={}))
+    if (outcome := runner.probe(case, Route.COMPILE)).status is Status.INVALID:
+        pytest.skip("oneDNN packs float8 weights for this processor")
+    assert outcome.status is Status.PASSED and "qlinear" in {rewrite.name for rewrite in outcome.fired}
 
 
 def test_a_repro_defines_the_operators_that_any_case_may_call(runner):

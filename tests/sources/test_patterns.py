@@ -2,8 +2,10 @@
 
 import dataclasses
 from pathlib import Path
+from random import Random
 
 import pytest
+import torch
 from msgspec.structs import replace
 
 from fuzzer.campaign.investigation import Investigator, Policy
@@ -17,6 +19,8 @@ from fuzzer.model.requests import SurveyPass
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.sources.generator import Genome, Selection
 from fuzzer.sources.mixer import Mixer
+from fuzzer.torch_internals.finding.registrations import Registration
+from fuzzer.torch_internals.sampling.pattern_examples import arguments_for
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 from oracles import Status
@@ -75,6 +79,16 @@ def test_attention_patterns_fire_on_their_own_examples(runner):
                 fired.update(rewrite.pattern for rewrite in runner.probe(case, Route.TRACE, validates=False).fired)
     assert fired >= set(patterns)
     assert len(runner.catalog.targets["fuse_attention"].patterns) > 20
+
+
+def test_arguments_for_a_pattern_keep_the_order_and_the_gaps_of_its_examples():
+    examples = (torch.empty_strided((2, 6, 4), (72, 1, 6)), torch.empty(4, 1, 6))
+    pattern = Registration(lambda a, b: a, examples, {}, False)
+    for seed in range(8):
+        gapped, dense = arguments_for(pattern, Random(seed), "cpu", [torch.float32])
+        _, rows, columns = gapped.shape
+        assert gapped.stride() == (3 * rows * columns, 1, rows)
+        assert dense.is_contiguous()
 
 
 def test_a_custom_operator_is_only_a_name_until_its_file_is_given(runner):

@@ -187,3 +187,36 @@ def quantized_convolution(b: Builder) -> None:
         b.give(_static(b, F.max_pool2d(_static(b, y, spread), 2), spread))
     else:
         _ending(b, y, (batch, count, width, width), spread)
+
+
+def _lowered_operands(b: Builder, shape: Sequence[int], weight: Sequence[int], channels: int) -> tuple[Any, ...]:
+    """For oneDNN's products, which torchao's passes make. Packing int8 cannot be traced, and float8 needs none."""
+    x, float8 = plain(b, shape, "float32"), Const("float8_e4m3fn")
+    stored, zeros = (
+        constant(b, weight, "float32").to(float8),
+        constant(b, [channels], "int64", Data(Fill.CONSTANT, 0.0)),
+    )
+    return x.to(float8), b.detail.pick((0.5, 0.03)), 0, stored, _scales(b, [channels], 0.5), zeros
+
+
+@sketch("quantized", "qlinear", "qlinear_binary", weight=0.06, frozen=True, exact=True)
+def lowered_linear(b: Builder) -> None:
+    rows, inner, columns = sizes(b, b.form.pick((1, 1, 2))), b.detail.pick((16, 8, 32)), b.detail.pick((8, 16, 5, 32))
+    product = _lowered_operands(b, (*rows, inner), (inner, columns), columns)
+    bias, result = constant(b, [columns], "float32") if b.form.chance(0.7) else None, (1.0, 0, Const("float32"))
+    ending = b.detail.pick((("none", [], ""), ("relu", [], "")))
+    if b.aim == "qlinear_binary":
+        other, adding = plain(b, (*rows, columns), "float32"), (1.0, 0, "add", 1.0)
+        b.give(call(b, "onednn.qlinear_pointwise.binary", *product, other, bias, *result, *adding, *ending))
+    else:
+        b.give(call(b, "onednn.qlinear_pointwise.default", *product, bias, *result, *ending))
+
+
+@sketch("quantized", "qconv", weight=0.03, frozen=True, exact=True)
+def lowered_convolution(b: Builder) -> None:
+    (batch, channels, count), size = sizes(b, 3, 4), b.detail.pick((3, 1))
+    product = _lowered_operands(b, (batch, channels, 4, 6), (count, channels, size, size), count)
+    bias = constant(b, [count], "float32") if b.form.chance(0.7) else None
+    window = ([b.detail.pick((1, 2))] * 2, [size // 2] * 2, [1, 1], 1)
+    ending = (1.0, 0, Const("float32"), b.detail.pick(("none", "relu")), [], "")
+    b.give(call(b, "onednn.qconv_pointwise.default", *product, bias, *window, *ending))

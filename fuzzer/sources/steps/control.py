@@ -86,6 +86,13 @@ def each_row(s: Strand) -> None:
         s.to(sketch.call(s.b, "torch._higher_order_ops.map", body, s.torch.stack([s.x, s.mate()]))[s.pick((0, 1))])
 
 
+@step(0.3)
+def marked_as_quantization(s: Strand) -> None:
+    """Inductor inlines such a region, and fuses it into a product more readily."""
+    if _may_branch(s) and (body := _first(s, 1, lambda x: _stepped(s, x))):
+        s.to(sketch.call(s.b, "torch._higher_order_ops.invoke_quant_packed", body, s.x, scheme="nf4"))
+
+
 @step(3, FLOATS)
 def recomputed(s: Strand) -> None:
     if s.b.setting.training and (body := _first(s, 1, lambda x: _stepped(s, x))):

@@ -1,8 +1,9 @@
 """Steps that work on each element alone."""
 
 from fuzzer.model.case import Const
+from fuzzer.model.operators import ASSERTION
 from fuzzer.model.vocabulary import FLOATS, is_narrowed
-from fuzzer.sources import operands
+from fuzzer.sources import operands, sketch
 from fuzzer.sources.sketch import DEVICE
 from fuzzer.sources.steps.strand import ANY, INTEGERS, NUMBERS, Strand, step
 
@@ -136,6 +137,8 @@ def bits(s: Strand) -> None:
 @step(3, low=0)
 def cast(s: Strand) -> None:
     floats = s.b.setting.dtypes
+    if s.b.odd(0.1):
+        sketch.call(s.b, f"aten.{ASSERTION}.default", s.x, layout=Const("strided"))
     if is_narrowed(floats) or s.chance(0.6):
         s.cast(s.pick(floats))
     else:  # a float may not fit a narrow integer, and the result is then undefined

@@ -30,12 +30,10 @@ _TIDYING = re.compile(r"pointless_(view|convert|permute)|unnecessary_")
 _UNREACHED = {
     "bucket_fsdp|decomp_comms|overlap|spmd": "it needs a training step on several ranks",
     "low_contention|current_device": "it needs several GPUs",
-    "canonicalize_aten": "it needs quantization inside a higher-order operator",
     "^remove_identity|^fuse_conv_bn|bn_eval_graph_transform$": "it needs a call of a module, which Dynamo inlines",
     "pre_dispatch": "it runs only on exported graphs",
-    "remove_assert_ops": "it needs an assertion about a tensor's metadata, which torch.export adds",
     "profiler": "it needs a profiler's marker in the graph",
-    "^q(conv|linear)|woq_int4|^dequant": "it needs weights that a quantizer's own pass has packed",
+    "^qconv_binary|woq_int4|^dequant": "it needs weights that a quantizer's own pass has packed",
     "user_kernel|triton_kernel": "it needs a user's Triton kernel",
     "functionalized_dtype": "it changes only the notes on a node",
     "constructors_to|iota_device": "it needs CPU tensors beside a real GPU's",

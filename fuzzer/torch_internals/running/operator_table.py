@@ -17,7 +17,18 @@ from torch._ops import OpOverload, OpOverloadPacket
 from fuzzer.model import collectives, own_operators
 from fuzzer.model.case import Call, Case, Parameter, Ref
 from fuzzer.model.errors import InputError, unknown
-from fuzzer.model.operators import AUGMENTED, COLLECTIVES, CUSTOM, INFIX, PREFIX, QUANTIZED, is_statement, spelling_of
+from fuzzer.model.operators import (
+    ASSERTION,
+    AUGMENTED,
+    COLLECTIVES,
+    CUSTOM,
+    INFIX,
+    ONEDNN,
+    PREFIX,
+    QUANTIZED,
+    is_statement,
+    spelling_of,
+)
 
 ATTRIBUTES = ("T", "mT", "H", "mH", "real", "imag", "data", "shape", "ndim")
 _PYTHON = (*INFIX, *PREFIX, *AUGMENTED, "getitem", "setitem", "abs")
@@ -31,8 +42,10 @@ _HIGHER_ORDER = (
     "torch.while_loop",
     "torch._higher_order_ops.scan",
     "torch._higher_order_ops.map",
+    "torch._higher_order_ops.invoke_quant_packed",
     "torch.utils.checkpoint.checkpoint",
 )
+_QUANTIZING = re.compile(rf"{QUANTIZED}::.*|{ONEDNN}::q(linear|conv)_pointwise")
 _FORBIDDEN = frozenset({"from_file", "save", "load", "set_", "set", "set_data", "backward", "_backward", "wait"})
 _LIBRARIES_OF_TORCH = re.compile(
     r"aten|_?c10d.*|.*prims?|profiler|inductor.*|onednn|mkl.*|_?quantized.*|symm_mem|fsdp|_?dtensor|streams|export|onnx.*"
@@ -74,7 +87,7 @@ def _table() -> dict[str, Callable[..., Any] | None]:
     # ATen's own entries are looked up when first used; there are thousands.
     table |= {f"aten.{name}": None for name in computing}
     table |= {f"aten.{s.name[6:]}.{s.overload_name or 'default'}": None for s in schemas if s.name[6:] in computing}
-    for schema in (schema for schema in every if schema.name.startswith(f"{QUANTIZED}::") and _only_computes(schema)):
+    for schema in (schema for schema in every if _QUANTIZING.fullmatch(schema.name) and _only_computes(schema)):
         packet = schema.name.replace("::", ".")
         table |= dict.fromkeys((packet, f"{packet}.{schema.overload_name or 'default'}"))
     for name in collectives.NAMES if torch.distributed.is_available() else ():
@@ -89,7 +102,8 @@ def _table() -> dict[str, Callable[..., Any] | None]:
 
 def _gives_tensors(schema: Any) -> bool:
     """Optimizers update lists of tensors with operators that return nothing."""
-    return any("Tensor" in str(result.type) for result in schema.returns) or schema.name.startswith("aten::_foreach_")
+    has_effect = schema.name.startswith(("aten::_foreach_", f"aten::{ASSERTION}"))
+    return has_effect or any("Tensor" in str(result.type) for result in schema.returns)
 
 
 def _only_computes(schema: Any) -> bool:

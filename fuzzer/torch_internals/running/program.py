@@ -14,8 +14,8 @@ import torch
 from msgspec.structs import replace
 
 from fuzzer.model import collectives, mapped, source
-from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, storage_sizes
-from fuzzer.model.operators import is_custom, name_of
+from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, refs_in, storage_sizes
+from fuzzer.model.operators import ONEDNN, is_custom, name_of, spelling_of
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
 from fuzzer.torch_internals import contracts
@@ -136,9 +136,23 @@ def keeps_contracts(case: Case) -> bool:
         for call in range(len(case.later_calls) + 1):
             in_eager(case, function_of(case))(*input_maker(case, call)())
 
-    if not collectives.is_sound(case) or (case.has_lambdas and not _runs_both_branches(run)):
+    if not (collectives.is_sound(case) and _freezes_weights(case)):
+        return False
+    if case.has_lambdas and not _runs_both_branches(run):
         return False
     return not any(map(is_custom, case.nodes)) or contracts.are_kept(run)
+
+
+def _freezes_weights(case: Case) -> bool:
+    """Inductor lowers oneDNN's quantized products only with a constant weight, which is their fourth argument."""
+    constants = {spec.name for spec in case.inputs if spec.parameter and case.config.get("freezing")}
+    for node in case.nodes:
+        if all(ref.name in constants for ref in node.refs()):
+            constants.add(node.name)
+        weight = {ref.name for ref in refs_in(node.args[3:4])}
+        if spelling_of(node.op).namespace == ONEDNN and not weight <= constants:
+            return False
+    return True
 
 
 def _runs_both_branches(run: Callable[[], None]) -> bool:

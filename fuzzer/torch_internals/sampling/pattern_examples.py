@@ -55,8 +55,16 @@ def _varied(examples: tuple[Any, ...], choice: Random, device: str, dtypes: list
         if not example.dim() and example.is_floating_point() and choice.random() < 0.7:
             return choice.choice(SCALES)
         shape = [sizes.get(size, size) for size in example.shape]
-        order = sorted(range(len(shape)), key=lambda dim: -example.stride()[dim]) if math.prod(shape) else None
         tensor = random_tensor(shape, dtype if example.dtype == own else example.dtype, device)
-        return torch.empty_permuted(shape, order, dtype=tensor.dtype, device=device).copy_(tensor) if order else tensor
+        return tensor.new_empty_strided(shape, _strides_like(example, shape)).copy_(tensor)
 
     return tree_map_only(Tensor, like, list(examples))
+
+
+def _strides_like(example: Tensor, shape: list[int]) -> list[int]:
+    """In the same order and with the same gaps, which decide whether a reshape is traced as a view or as a copy."""
+    strides, own_extent, extent = [0] * len(shape), 1, 1
+    for dim in sorted(reversed(range(len(shape))), key=example.stride):
+        strides[dim] = extent * max(math.ceil(example.stride(dim) / own_extent), 1)
+        own_extent, extent = max(example.stride(dim) * example.size(dim), own_extent), strides[dim] * max(shape[dim], 1)
+    return strides
