@@ -64,7 +64,7 @@ def _varied(examples: tuple[Any, ...], choice: Random, device: str, dtypes: list
 def _strides_like(example: Tensor, shape: list[int]) -> list[int]:
     """In the same order and with the same gaps, which decide whether a reshape is traced as a view or as a copy."""
     strides, own_extent, extent = [0] * len(shape), 1, 1
-    for dim in sorted(reversed(range(len(shape))), key=example.stride):
+    for dim in sorted(range(len(shape)), key=lambda dim: (example.stride(dim), -dim)):
         strides[dim] = extent * max(math.ceil(example.stride(dim) / own_extent), 1)
         own_extent, extent = max(example.stride(dim) * example.size(dim), own_extent), strides[dim] * max(shape[dim], 1)
     return strides
