@@ -65,7 +65,8 @@ def _judge_eager(
         raise Unjudgeable("its tensors are too large")
     if len(places) != len(numbers):
         raise Unjudgeable("the outputs differ between calls")
-    envelope, chosen = Envelope(tape, places, samples), tape.depending_on(lambda step: step.chooses)
+    envelope = Envelope(tape, places, samples)
+    chosen = tape.depending_on(lambda step: step.chooses or "empty" in step.name)
     known = [i for i in samples if envelope.finite and i not in envelope.unknown and places[i].storage not in chosen]
     verdict = _judge([Comparison(envelope, i, samples[i], *numbers[i], None) for i in known])
     if envelope.finite and envelope.unknown and not verdict.failed:

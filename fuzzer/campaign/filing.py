@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from fuzzer.model import private, storage
 from fuzzer.model.case import Case
 from fuzzer.model.errors import Stopped, WorkerLost
@@ -65,7 +67,6 @@ class Filer:
         """`failing` has the case that the folder will hold. `name` is for an entry, whose id is whatever it says."""
         case, name = failing.case, name or identity.id
         change = self.control.examine(name, failing, evidence) if self.control and status is not Novelty.FLAKY else None
-        target = self.runner.catalog.targets.get(identity.pass_name or "")
         finding = Finding(
             id=name,
             kind=identity.kind,
@@ -78,7 +79,7 @@ class Filer:
             dir=f"findings/{name}",
             detail=evidence.failure.detail,
             identity=identity,
-            default_config=not ((case.config and (target is None or target.switch or minimal)) or case.extra_passes),
+            default_config=not (case.extra_passes or self._needs_config(identity, failing, minimal)),
             origin=None if identity.pass_name or status is Novelty.FLAKY else failing.failure.origin,
             minimal=minimal,
             seconds=round(time.monotonic() - self.started, 1),
@@ -94,6 +95,15 @@ class Filer:
             interpreted=failing.route is Route.COMPILE and not is_real(case.device),
         )
         return self._written(finding, case, evidence)
+
+    def _needs_config(self, identity: Identity, failing: Failing, minimal: bool) -> bool:
+        """A case that was not shrunk may have settings that play no part."""
+        case, target = failing.case, self.runner.catalog.targets.get(identity.pass_name or "")
+        if case.config and target and not (target.switch or minimal):
+            with contextlib.suppress(Stopped, WorkerLost):
+                failure = self.runner.probe(replace(case, config={}), failing.route).failure
+                return not failure or failure.kind is not failing.failure.kind
+        return bool(case.config)
 
     def _digest(self, failing: Failing) -> str:
         with contextlib.suppress(Stopped):

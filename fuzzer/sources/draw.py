@@ -1,5 +1,6 @@
 """The one interface through which the generator decides anything."""
 
+import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -24,6 +25,12 @@ def mutated(recorded: Sequence[int], rate: float, seed: str) -> Source:
         return generator.getrandbits(16) if old is None or generator.random() < rate else old
 
     return source
+
+
+def leading_to(choice: T, weights: Mapping[T, float]) -> int:
+    """The number for which `Draw.weighted` gives that choice."""
+    before = sum(weights[other] for other in itertools.takewhile(lambda other: other != choice, weights))
+    return int((before + weights[choice] / 2) / sum(weights.values()) * RANGE)
 
 
 class Draw:

@@ -18,7 +18,7 @@ from fuzzer.sources import affinity
 from fuzzer.sources.builder import Builder, Setting
 from fuzzer.sources.calls import with_calls
 from fuzzer.sources.config import draw_config
-from fuzzer.sources.draw import Draw, Source, mutated, seeded
+from fuzzer.sources.draw import Draw, Source, leading_to, mutated, seeded
 from fuzzer.sources.recipes import Recipe, all_recipes, family_names
 
 _DTYPE_WEIGHTS = {"float32": 5.0, "bfloat16": 1.7, "float16": 1.7, "float64": 1.2}
@@ -26,6 +26,7 @@ _ODDITY = {1.0: 5.0, 0.3: 3.0, 2.2: 2.0}
 MAX_STRESSED_ELEMENTS = 1 << 20
 MAX_STRESSED_SIZE = 1 << 14
 FROZEN_FOR_FREEZING_PATTERNS = 30  # how many times likelier a frozen model is for a custom pass that needs one
+RARE = 0.005  # of the recipes' cases
 FOR_COLLECTIVES = 6.0  # how many times likelier they are than all else, for a custom pass that needs a group
 
 # The sources of cases. Those that `--family` can name stand beside the families of recipes.
@@ -134,6 +135,19 @@ class Generator:
     def aims(self) -> frozenset[str]:
         """Those of them that a recipe aims at."""
         return frozenset(opening.aim for opening in self._openings)
+
+    @functools.cached_property
+    def rare_aims(self) -> list[str]:
+        """The default passes that a short run would meet only by luck."""
+        shares, total = defaultdict[str, float](float), sum(self._openings.values())
+        for opening, weight in self._openings.items():
+            shares[opening.aim] += weight / total
+        return [aim for aim, share in shares.items() if aim and share < RARE and not self._targets[aim].switch]
+
+    def aimed_at(self, aim: str, key: str) -> Drawn:
+        own = [opening for opening in self._openings if opening.aim == aim]
+        opening = Draw(seeded(key)).pick([opening for opening in own if opening.device == own[0].device])
+        return self.drawn(mutated([leading_to(opening, self._openings)], 0.0, key), seeded(f"{key}/detail"))
 
     def switching_on(self, target: Target) -> dict[str, Any]:
         """The plainest config with which a pass runs."""

@@ -33,7 +33,7 @@ from fuzzer.sources.thinning import Thinning
 LARGE_EVERY, LARGE_EVERY_WITHOUT_LEAD, PATIENCE = 90, 12, 150
 # A large case that is traced takes as long as a hundred others. Unless passes are named, one in so many is kept.
 TRACED_LARGE_EVERY = 4
-# A run starts by going through all patterns, unedited, in one case of every so many.
+# A run starts by going through all patterns and the rare recipes, unedited, in one case of every so many.
 SWEEP_EVERY = 4
 # One instance in so many is in float32, in which most patterns are registered.
 PLAIN_EVERY = 4
@@ -95,8 +95,11 @@ class Mixer:
         """Without a lead, no case that reached a pass under test is known yet."""
         choice = Random(f"{seed}/{index}/source")
         if index % SWEEP_EVERY == 1 and index // SWEEP_EVERY < len(self._stock.sweep):
-            key = _edit(choice) // PLAIN_EVERY * PLAIN_EVERY
-            if made := self._rebuilt(Genome((key,), (), self._stock.sweep[index // SWEEP_EVERY]), index):
+            source, key = self._stock.sweep[index // SWEEP_EVERY], _edit(choice) // PLAIN_EVERY * PLAIN_EVERY
+            if source.startswith(RECIPES):
+                drawn = self._generator.aimed_at(source.partition(" ")[2], str(key))
+                return Made(drawn.case, drawn.genome, RECIPES, drawn.aims)
+            if made := self._rebuilt(Genome((key,), (), source), index):
                 return made
         every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
         families = self._selection.families

@@ -15,6 +15,7 @@ from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import CORPUS, EXAMPLES, OPERATORS, PATTERNS, RECIPES, Generator, Selection
 from oracles import Kind
 
+RARE_SWEEPS = 3  # a recipe's case is often a near miss
 NAMED_SWEEPS = 3
 
 
@@ -42,6 +43,8 @@ class Stock:
         self.sweep = [*{source.split(" ", 2)[2]: source for source in likeliest}.values()][::-1]
         self.sweep *= NAMED_SWEEPS if self._named else 1
         self.sweep *= PATTERNS in self.shares and not selection.custom
+        if RECIPES in self.shares and not (self._named or selection.families):
+            self.sweep += [f"{RECIPES} {aim}" for aim in self.generator.rare_aims] * RARE_SWEEPS
 
     @property
     def passes_with_patterns(self) -> set[str]:

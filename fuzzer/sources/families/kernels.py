@@ -9,7 +9,7 @@ from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 from fuzzer.sources.recipes import sketch
 from fuzzer.sources.steps import layers, pointwise
 from fuzzer.sources.steps.growing import end_rarely, extend, give
-from fuzzer.sources.steps.strand import INTEGERS, End, Strand
+from fuzzer.sources.steps.strand import INTEGERS, STEPS, End, Strand
 
 # Around the widths of vectors and blocks, and long enough for a reduction to loop or to be split.
 _SIZES = {4: 4, 2: 3, 3: 4, 8: 4, 5: 3, 1: 1.5, 6: 2, 7: 2, 16: 3, 17: 2, 9: 1, 12: 1, 32: 1.5, 33: 1, 64: 1, 67: 0.7}
@@ -45,6 +45,16 @@ def strands(b: Builder) -> None:
         if ends_rarely:
             end_rarely(s)
         give(s)
+
+
+@sketch("kernels", *(step.aim for step in STEPS if step.aim), weight=0.1, trains=False)
+def around_a_rare_step(b: Builder) -> None:
+    s, rare = Strand(b, [], _shape(b, []), b.dtype), [step for step in STEPS if step.aim]
+    extend(s, b.form.integer(0, 2), pointwise)
+    if (step := b.form.pick([step for step in rare if step.aim == b.aim] or rare)).suits(s):
+        step.write(s)
+    extend(s, b.form.integer(1, 2))
+    give(s)
 
 
 @sketch("kernels", TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, TEMPLATE, weight=1.5, trains=False, needs_gpu=True)

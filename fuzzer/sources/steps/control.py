@@ -68,7 +68,7 @@ def loop(s: Strand) -> None:
         s.to(s.torch.while_loop(going_on, body, (start, carried)).pieces(2)[1])
 
 
-@step(0.6, FLOATS, growth=4)
+@step(0.6, FLOATS, growth=4, aim="decompose_scan_to_while_loop")
 def recurrence(s: Strand) -> None:
     def combine(carry: Any, row: Any) -> tuple[Any, Any]:
         return _stepped(s, carry + row), carry * 2
@@ -80,13 +80,13 @@ def recurrence(s: Strand) -> None:
         s.to(last)
 
 
-@step(0.4, growth=4)
+@step(0.4, growth=4, aim="decompose_map_to_while_loop")
 def each_row(s: Strand) -> None:
     if _may_branch(s) and (body := _first(s, 1, lambda row: _stepped(s, row))):
         s.to(sketch.call(s.b, "torch._higher_order_ops.map", body, s.torch.stack([s.x, s.mate()]))[s.pick((0, 1))])
 
 
-@step(0.3)
+@step(0.3, aim="canonicalize_aten_ir_passes")
 def marked_as_quantization(s: Strand) -> None:
     """Inductor inlines such a region, and fuses it into a product more readily."""
     if _may_branch(s) and (body := _first(s, 1, lambda x: _stepped(s, x))):

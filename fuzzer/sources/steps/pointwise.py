@@ -137,12 +137,15 @@ def bits(s: Strand) -> None:
 @step(3, low=0)
 def cast(s: Strand) -> None:
     floats = s.b.setting.dtypes
-    if s.b.odd(0.1):
-        sketch.call(s.b, f"aten.{ASSERTION}.default", s.x, layout=Const("strided"))
     if is_narrowed(floats) or s.chance(0.6):
         s.cast(s.pick(floats))
     else:  # a float may not fit a narrow integer, and the result is then undefined
         s.cast(s.pick(("int64", "int32", "bool") if s.dtype in FLOATS else ANY[len(FLOATS) :]))
+
+
+@step(0.3, low=0, aim="remove_assert_ops")
+def asserted(s: Strand) -> None:
+    sketch.call(s.b, f"aten.{ASSERTION}.default", s.x, layout=Const("strided"))
 
 
 @step(3, (*INTEGERS, "bool"), low=0)

@@ -105,7 +105,10 @@ class Strand:
 
 @dataclass(frozen=True)
 class StepKind:
-    """It makes the end at most `growth` times as large. One that `ties` has gradients that are open among equals."""
+    """It makes the end at most `growth` times as large. One that `ties` has gradients that are open among equals.
+
+    `aim` is a pass that nothing else reaches.
+    """
 
     write: Callable[[Strand], None]
     weight: float
@@ -113,6 +116,7 @@ class StepKind:
     ranks: range
     growth: int
     ties: bool
+    aim: str
 
     def suits(self, s: Strand) -> bool:
         fits = s.dtype in self.dtypes and s.rank in self.ranks
@@ -124,7 +128,13 @@ STEPS: list[StepKind] = []
 
 
 def step(
-    weight: float, dtypes: Sequence[str] = ANY, low: int = 1, high: int = MAX_RANK, growth: int = 1, ties: bool = False
+    weight: float,
+    dtypes: Sequence[str] = ANY,
+    low: int = 1,
+    high: int = MAX_RANK,
+    growth: int = 1,
+    ties: bool = False,
+    aim: str = "",
 ) -> Callable[[Callable[[Strand], None]], None]:
     """Registers a step for ends of these dtypes, and of ranks from `low` to `high`."""
-    return lambda write: STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties))
+    return lambda write: STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties, aim))
