@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from oracles import Kind, Status, bounds, compare, numeric, pieces
+from oracles.differential import compare_with_float64
 from tests.oracles.test_differential import fused, in_pieces, maker
 
 AFFINE = ((16,), (1024, 33), (33, 16))
@@ -197,3 +198,14 @@ def test_the_sign_of_a_nan_is_open_and_that_of_a_zero_is_not(read):
 
     assert judged([-1.0, 0.0, 4.0], torch.isnan).status is Status.INCONCLUSIVE
     assert judged([1.0, 0.0, 4.0], torch.logical_not).kind is Kind.VALUES
+
+
+def test_memory_that_nothing_wrote_is_no_fault_of_eagers():
+    def half_written(x):
+        y = torch.empty(4, 3)
+        with torch._C._DisableTorchDispatch():
+            y.fill_(1e26)  # what the allocator happened to hold
+        y[:2] = x
+        return [y]
+
+    assert not compare_with_float64(half_written, maker((3,))).failed

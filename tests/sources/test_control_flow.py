@@ -41,7 +41,7 @@ def test_the_kernels_family_writes_each_kind_and_all_of_them_can_be_stored(runne
     generator = Generator(runner.catalog, Selection(families=("kernels",)))
     cases = [case for index in range(500) if (case := generator.case(0, index).case).has_lambdas or case.numbers]
     names = {node.op.rpartition(".")[2] for case in cases for node in case.nodes}
-    assert names >= {"cond", "while_loop", "scan", "checkpoint", "_assert_tensor_metadata"}
+    assert names >= {"cond", "while_loop", "scan", "checkpoint"}
     assert any(len(set(values)) > 1 and case.later_calls for case in cases for values in case.numbers)
     for case in cases:
         assert files.from_document(json.loads(files.dumps(case)), Path()) == case

@@ -184,7 +184,7 @@ def _out_of_reach(name: str) -> str | None:
     if name == "cat_linear" and floor > _LARGE_TENSOR_BYTES:
         return f"it needs a tensor of {floor >> 20} MiB"
     if "scaled_mm" in name:
-        return "it needs a float8 or float4 product"
+        return "it needs a float4 product on a Blackwell GPU"
     return "it needs a Blackwell GPU and CuTe" if "quack" in name else None
 
 
