@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from fuzzer.model.case import Case, Ref
+from fuzzer.model.case import Arg, Case, Ref
 from fuzzer.model.operators import is_custom
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import FLOATS
@@ -48,6 +48,7 @@ def are_kept(habits: Habits, case: Case, values: Values) -> bool:
 
 def _operands(case: Case, values: Values) -> Iterator[tuple[tuple[str, int | str], Habit]]:
     for node in filter(is_custom, case.nodes):
-        for key, arg in (*enumerate(node.args), *node.kwargs.items()):
+        arguments: list[tuple[int | str, Arg]] = [*enumerate(node.args), *node.kwargs.items()]
+        for key, arg in arguments:
             if isinstance(arg, Ref) and (value := values.get((arg.name, arg.index))):
                 yield (node.op, key), Habit.of(value)

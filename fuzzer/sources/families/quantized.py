@@ -204,7 +204,7 @@ def lowered_linear(b: Builder) -> None:
     rows, inner, columns = sizes(b, b.form.pick((1, 1, 2))), b.detail.pick((16, 8, 32)), b.detail.pick((8, 16, 5, 32))
     product = _lowered_operands(b, (*rows, inner), (inner, columns), columns)
     bias, result = constant(b, [columns], "float32") if b.form.chance(0.7) else None, (1.0, 0, Const("float32"))
-    ending = b.detail.pick((("none", [], ""), ("relu", [], "")))
+    ending = (b.detail.pick(("none", "relu")), (), "")
     if b.aim == "qlinear_binary":
         other, adding = plain(b, (*rows, columns), "float32"), (1.0, 0, "add", 1.0)
         b.give(call(b, "onednn.qlinear_pointwise.binary", *product, other, bias, *result, *adding, *ending))
@@ -218,5 +218,5 @@ def lowered_convolution(b: Builder) -> None:
     product = _lowered_operands(b, (batch, channels, 4, 6), (count, channels, size, size), count)
     bias = constant(b, [count], "float32") if b.form.chance(0.7) else None
     window = ([b.detail.pick((1, 2))] * 2, [size // 2] * 2, [1, 1], 1)
-    ending = (1.0, 0, Const("float32"), b.detail.pick(("none", "relu")), [], "")
+    ending = (1.0, 0, Const("float32"), b.detail.pick(("none", "relu")), (), "")
     b.give(call(b, "onednn.qconv_pointwise.default", *product, bias, *window, *ending))
