@@ -60,6 +60,14 @@ def test_a_scale_for_all_becomes_one_for_each_row_and_for_each_column(runner):
     assert {(3, 1), (8,), (3, 8)} <= {case.inputs[1].layout.shape for case in mutants if len(case.inputs) == 2}
 
 
+def test_a_sample_for_kernels_gets_rows_for_vectors_and_a_batch_above_one(runner):
+    case = case_of([tensor("x", 1, 4, 5), tensor("y", 1, 5, 5)], [call("z", "torch.bmm", "x", "y")])
+    mutants = [Mutator(runner, FLOATS).apply(case, [seed], for_kernels=True) for seed in range(1, 120)]
+    shapes = [mutant.inputs[0].layout.shape for mutant in mutants if len(mutant.inputs[0].layout.shape) == 3]
+    assert sum(columns > 16 for _, _, columns in shapes) >= 10
+    assert sum(batch in (2, 3, 7) and rest == [4, 5] for batch, *rest in shapes) >= 3
+
+
 def test_the_same_seeds_make_the_same_mutant(runner, mutants):
     assert Mutator(runner, FLOATS).apply(heads(), [7, 1007]) == mutants[6]
 

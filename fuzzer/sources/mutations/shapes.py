@@ -12,6 +12,7 @@ from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
 MAX_ELEMENTS = 1 << 21
 MAX_SIZE, MAX_LONG_ELEMENTS = 1 << 14, 1 << 17
 _FOR_KERNELS = (0, 0, 1, 1, 1, 19, 32, 32, 37, 64, 70, 256, 300, 1100, 3000, 9000, 20000, 40000)
+_FOR_VECTORS = (19, 32, 37, 70)
 _SIZES = (1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 16, 17, 24, 31, 32, 33, 48, 64, 65, 100, 128, 129, 257)
 
 
@@ -86,6 +87,28 @@ def size_for_kernels(s: Subject) -> Case:
         return edits.reshaped(layout, tuple(sizes))
 
     return resizing.with_indices_below(edits.with_layouts(s.case, changed), [new] if new < shape[place] else [])
+
+
+@edit(0, for_kernels=22)
+def rows_for_vectors(s: Subject) -> Case:
+    """torch's samples have rows of about five elements, for which C++ has no vector loop."""
+    shape = max((spec.layout.shape for spec in s.case.inputs), key=math.prod, default=())
+    if s.case.device != "cpu" or not shape or not 1 < shape[-1] < min(_FOR_VECTORS):
+        raise NothingToEdit
+    new = s.pick(_FOR_VECTORS)
+
+    def changed(layout: Layout) -> Layout:
+        return edits.reshaped(layout, (*layout.shape[:-1], new)) if layout.shape[-1:] == shape[-1:] else layout
+
+    is_small = math.prod(new if size == shape[-1] else size for size in shape) <= MAX_LONG_ELEMENTS // 8
+    return _resized(s, {shape[-1]: new}) if is_small and s.chance(0.5) else edits.with_layouts(s.case, changed)
+
+
+@edit(0, for_kernels=8)
+def more_than_one(s: Subject) -> Case:
+    """A batch of 1 hides a wrong dimension, and other edits take that size for a broadcast and leave it."""
+    new = s.pick((2, 3, 7))
+    return edits.with_layouts(s.case, lambda old: edits.reshaped(old, tuple(new if n == 1 else n for n in old.shape)))
 
 
 @edit(4)
