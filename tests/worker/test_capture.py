@@ -134,6 +134,17 @@ def test_an_ordinary_script_loses_nothing_and_one_pass_may_run_at_two_stages(cap
     assert [stages[name] for name in captured.cases[0].extra_passes] == ["post_grad_pre", "post_grad_post"]
 
 
+def test_a_pass_from_a_package_is_loaded_after_that_package(capture, tmp_path):
+    (package := tmp_path / "loaded_first").mkdir()
+    (package / "__init__.py").write_text("import torch\ntorch.set_up_by_the_package = True\n")
+    (package / "passes.py").write_text("import torch\ntorch.set_up_by_the_package\ndef fuse(graph): pass\n")
+    captured = capture("""
+        from loaded_first.passes import fuse
+        torch.compile(torch.sin, options={"post_grad_custom_pre_pass": fuse})(torch.randn(3))
+    """)
+    assert captured.runner.probe(captured.cases[0], Route.TRACE).status is Status.PASSED
+
+
 def test_item_assignment_and_item_reach_the_passes_in_one_graph(capture, runner):
     captured = capture("""
         @torch.compile(fullgraph=True)

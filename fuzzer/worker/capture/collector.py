@@ -185,7 +185,9 @@ def _locate(function: Any, stage: Stage) -> CustomPass | None:
         for module in reversed(owners):
             name = next((name for name, value in vars(module).items() if value is wanted), None) if module else None
             if name and (file := getattr(module, "__file__", None)):
-                return CustomPass.from_file(Path(file), name, stage)
+                found, spec = CustomPass.from_file(Path(file), name, stage), getattr(module, "__spec__", None)
+                # A package's own `__init__` may register the operators that the pass names.
+                return dataclasses.replace(found, path=file, module=spec.name) if spec and spec.parent else found
     return None
 
 
