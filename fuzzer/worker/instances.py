@@ -95,9 +95,11 @@ def _case_of(program: Callable[[], Any], trains: bool = False) -> Case:
     with CallRecorder() as recorder:
         results = program()
     graph = Converter(recorder.module(results), recorder.inputs)
+    # A pattern that trains has only the gradients that its examples ask for: none for a mask, say.
+    wanted = [tensor.requires_grad for tensor in recorder.inputs]
     inputs = tuple(
-        replace(spec, data=data_like(tensor), requires_grad=trains and spec.dtype in FLOATS)
-        for spec, tensor in zip(graph.inputs(), recorder.inputs, strict=True)
+        replace(spec, data=data_like(tensor), requires_grad=trains and spec.dtype in FLOATS and own >= any(wanted))
+        for spec, tensor, own in zip(graph.inputs(), recorder.inputs, wanted, strict=True)
     )
     config = _FIRST_FUNCTIONALIZATION if recorder.functionalizes_by_first_version else {}
     case = edits.pruned(Case(inputs, tuple(graph.nodes), graph.outputs, config=config, training=trains))

@@ -81,6 +81,14 @@ def test_attention_patterns_fire_on_their_own_examples(runner):
     assert len(runner.catalog.targets["fuse_attention"].patterns) > 20
 
 
+def test_a_pattern_that_trains_fires_though_its_mask_has_no_gradient(runner):
+    mixer = Mixer(runner, Selection(dtypes=("float32",), passes=("fuse_attention",)))
+    genomes = (Genome((key,), (), "patterns cpu fuse_attention _sfdp_pattern_6") for key in range(1, 9))
+    cases = (case for genome in genomes if (case := mixer._rebuilt(genome, 0).case).training)
+    outcomes = (runner.probe(case, Route.TRACE, validates=False) for case in cases)
+    assert any("fuse_attention" in {rewrite.name for rewrite in outcome.fired} for outcome in outcomes)
+
+
 def test_arguments_for_a_pattern_keep_the_order_and_the_gaps_of_its_examples():
     examples = (torch.empty_strided((2, 6, 4), (72, 1, 6)), torch.empty(4, 1, 6))
     pattern = Registration(lambda a, b: a, examples, {}, False)

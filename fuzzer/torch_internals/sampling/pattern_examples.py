@@ -56,7 +56,8 @@ def _varied(examples: tuple[Any, ...], choice: Random, device: str, dtypes: list
             return choice.choice(SCALES)
         shape = [sizes.get(size, size) for size in example.shape]
         tensor = random_tensor(shape, dtype if example.dtype == own else example.dtype, device)
-        return tensor.new_empty_strided(shape, _strides_like(example, shape)).copy_(tensor)
+        tensor = tensor.new_empty_strided(shape, _strides_like(example, shape)).copy_(tensor)
+        return tensor.requires_grad_(example.requires_grad)
 
     return tree_map_only(Tensor, like, list(examples))
 
