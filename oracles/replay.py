@@ -28,6 +28,7 @@ class Program:
         last_use = {place.storage: i for i, step in self.steps.items() for place in (*step.operands, *step.made)}
         # A result that nothing reads may have any shape, as a batch norm's statistics do in evaluation.
         self.read = {place.storage for step in tape.steps for place in step.operands} | {p.storage for p in kept}
+        self.softmax_gradients = {s.args[0].storage for s in tape.steps if s.name == "_softmax_backward_data"}
         self.expiring: list[list[int]] = [[] for _ in tape.steps]
         for storage in last_use.keys() - {place.storage for place in kept}:
             self.expiring[last_use[storage]].append(storage)
@@ -68,6 +69,7 @@ class Replay:
     def __init__(self, program: Program, noise: Noise | None = None, stand_in: float | None = None) -> None:
         self._program, self._noise, self._stand_in = program, noise, stand_in
         self._storages: dict[int, Tensor] = {}
+        self._terms: dict[int, Tensor] = {}  # how large a product's elements would be if nothing in them cancelled
 
     def view(self, place: Place) -> Tensor:
         if place.storage not in self._storages:
@@ -119,11 +121,16 @@ class Replay:
                     raise Unjudgeable(f"the shape that {step.op} returns depends on the data or the device")
                 self.view(place).copy_(value)
         if self._noise and step.made[0].numel:
+            if step.name in ("bmm", "mm") and step.made[0].storage in self._program.softmax_gradients:
+                self._terms[step.made[0].storage] = (args[0].square() @ args[1].square()).sqrt_().contiguous()
             if rounding.centres and step.results[0]:
                 lost = rounding.centres * _centred_size(step, args, results)
                 jitter(self.view(step.results[0]), self._noise, 0.0, lost)
             if rounding.per_row:
-                return _row_size(step, args, results[0]).mul_(rounding.per_row)
+                weights, largest = _row_sizes(step, args, results[0], self._terms_of(step.args[0]))
+                jitter(lost := torch.zeros_like(largest), self._noise, 0.0, largest * rounding.per_row)
+                self.view(step.made[0]).add_((weights * lost).nan_to_num_(0.0, 0.0, 0.0))
+                return (weights * largest).abs().nan_to_num_(0.0, 0.0).mul_(rounding.per_row)
             if rounding.shifts:
                 return rounding.shifts * magnitude(torch.as_tensor(args[0]).nan_to_num(0.0, 0.0, 0.0))
             if rounding.per_dividend:
@@ -132,6 +139,10 @@ class Replay:
             if rounding.gated:
                 return _gated_size(args, step.made[0]).mul_(rounding.absolute)
         return rounding.absolute
+
+    def _terms_of(self, place: Place) -> Tensor | None:
+        terms = self._terms.pop(place.storage, None)
+        return None if terms is None else terms.as_strided(place.shape, place.strides, place.offset)
 
     def _call(self, index: int, args: list[Any], kwargs: dict[str, Any]) -> Any:
         step = self._program.steps[index]
@@ -226,14 +237,15 @@ def _gated_size(args: list[Any], result: Place) -> Tensor:
     return size.max() * tensors[1].abs().nan_to_num_(0.0, 0.0).max()
 
 
-def _row_size(step: Step, args: list[Any], result: Tensor) -> Tensor:
-    """A softmax's weights, times the size of each row's largest score or, in backward, gradient."""
+def _row_sizes(step: Step, args: list[Any], result: Tensor, terms: Tensor | None) -> tuple[Tensor, Tensor]:
+    """A softmax's weights, and the size of each row's largest score or, in backward, gradient.
+
+    Fused attention keeps one such number for a row. Its rounding moves the whole row, and does not average out.
+    """
     if "backward" in step.name:
-        weights, largest = args[1], args[0].abs().amax(args[2], keepdim=True)
-    else:
-        weights, largest = result, args[0].amax(args[1], keepdim=True).abs()
-    size: Tensor = (weights * largest).abs().nan_to_num_(0.0, 0.0)
-    return size
+        sizes = args[0].abs() if terms is None else torch.maximum(args[0].abs(), terms)
+        return args[1], sizes.amax(args[2], keepdim=True).nan_to_num(0.0, 0.0)
+    return result, args[0].amax(args[1], keepdim=True).abs().nan_to_num(0.0, 0.0)
 
 
 def _centred_size(step: Step, args: list[Any], results: list[Tensor]) -> Tensor:

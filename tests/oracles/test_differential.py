@@ -253,3 +253,15 @@ def test_a_nan_behind_alpha_zero_may_be_passed_on_or_not():
 
     verdict = compare(lambda b, x, w: torch.addmm(b, x, w, alpha=0), lambda b, x, w: b.clone(), inputs)
     assert (verdict.status, "BLAS" in verdict.detail) == (Status.INCONCLUSIVE, True)
+
+
+def test_fused_attention_may_round_a_rows_sum_whose_terms_cancel():
+    def spelled_out(q, k, v):
+        return (q @ k.transpose(-2, -1) / 2).softmax(-1) @ v
+
+    def fused_attention(q, k, v, excess=0.0):
+        return F.scaled_dot_product_attention(q, k, v, scale=0.5) + excess * (q - q.detach())
+
+    make = maker(*[(8, 6, 6, 6)] * 3, grad=True, change=lambda tensors: [x.fill_(1) for x in tensors[1:]])
+    assert not compare(spelled_out, fused_attention, make, gradients=True).failed
+    assert compare(spelled_out, lambda *qkv: fused_attention(*qkv, 1e-4), make, gradients=True).kind is Kind.GRADIENT
