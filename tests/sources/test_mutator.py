@@ -45,6 +45,7 @@ def test_mutants_have_every_ingredient(runner, mutants):
         "integers",
         "later call",
         "number argument",
+        "several ranks",
     }
     assert "int64" in {spec.dtype for case in mutants for spec in case.inputs}
     orders = {node.args[1] for case in mutants for node in case.nodes if node.name == "p" and len(node.args) > 1}

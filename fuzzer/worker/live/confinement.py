@@ -143,7 +143,8 @@ class Guard:
             raise Unrepeatable(reason)
         if (name := module + code.co_qualname).startswith(_HARMFUL_MODULES):
             raise Unrepeatable(f"it calls `{name}`")
-        if module.startswith(_UNWATCHED):
+        # The garbage collector may finalize anything at any time, such as a progress bar that holds a lock.
+        if module.startswith(_UNWATCHED) or code.co_name == "__del__":
             self._unwatched = frame
             if module.startswith("triton."):
                 self._on_launch(list(frame.f_locals.values()))

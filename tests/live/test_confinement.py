@@ -1,0 +1,29 @@
+"""What a second run of the user's function may call."""
+
+import functools
+import gc
+import multiprocessing
+
+import pytest
+
+from fuzzer.worker.live.confinement import Guard
+from fuzzer.worker.live.snapshot import Unrepeatable
+
+
+class ProgressBar:
+    def __init__(self, acquire, closed):
+        self.acquire, self.closed, self.cycle = acquire, closed, self
+
+    def __del__(self):
+        self.closed.append(self.acquire(False))
+
+
+def test_a_finalizer_that_happens_to_run_is_not_the_functions_doing():
+    acquire, closed, collect = multiprocessing.RLock().acquire, [], functools.partial(gc.collect)
+    guard = Guard(lambda frame: None, lambda operands: None)
+    ProgressBar(acquire, closed)
+    with guard.watching():
+        collect()
+    assert closed == [True]
+    with pytest.raises(Unrepeatable, match="acquire"), guard.watching():
+        acquire(False)
