@@ -1,3 +1,4 @@
+import contextlib
 import operator
 
 import pytest
@@ -14,7 +15,7 @@ from fuzzer.report.markup import fenced
 from fuzzer.report.repro import repro_script
 from fuzzer.report.repro_guards import core_of
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.torch_internals.running import program
+from fuzzer.torch_internals.running import program, ranks
 from oracles import Kind
 from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
 
@@ -139,10 +140,10 @@ def test_the_folded_text_computes_what_the_case_does(runner):
 
     def results(case, folded):
         text = function_text(case, "cpu", folded)
-        scope = {"torch": Patterned(), "F": torch.nn.functional, "operator": operator}
+        scope = {"torch": Patterned(), "F": torch.nn.functional, "operator": operator, "rank": 0, "ranks": case.ranks}
         exec("\n".join([*text.lines, *(f"{name} = {value}" for name, value in text.arguments.items())]), scope)
         torch.manual_seed(0)
-        with torch.no_grad():
+        with torch.no_grad(), ranks.among_twins(case.ranks) if case.ranks else contextlib.nullcontext():
             return scope["f"](*(scope[name] for name in text.arguments))
 
     for case in (generator.case(0, number)[0] for number in range(300)):
