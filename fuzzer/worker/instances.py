@@ -97,8 +97,9 @@ def _case_of(program: Callable[[], Any], trains: bool = False) -> Case:
     graph = Converter(recorder.module(results), recorder.inputs)
     # A pattern that trains has only the gradients that its examples ask for: none for a mask, say.
     wanted = [tensor.requires_grad for tensor in recorder.inputs]
+    wanted = wanted if any(wanted) else [True] * len(wanted)
     inputs = tuple(
-        replace(spec, data=data_like(tensor), requires_grad=trains and spec.dtype in FLOATS and own >= any(wanted))
+        replace(spec, data=data_like(tensor), requires_grad=trains and spec.dtype in FLOATS and own)
         for spec, tensor, own in zip(graph.inputs(), recorder.inputs, wanted, strict=True)
     )
     config = _FIRST_FUNCTIONALIZATION if recorder.functionalizes_by_first_version else {}

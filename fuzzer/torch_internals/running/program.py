@@ -145,14 +145,14 @@ def keeps_contracts(case: Case) -> bool:
 
 def _freezes_weights(case: Case) -> bool:
     """Inductor lowers oneDNN's quantized products only with a constant weight, which is their fourth argument."""
+    products = [node for node in case.nodes if spelling_of(node.op).namespace == ONEDNN]
+    if not products:
+        return True
     constants = {spec.name for spec in case.inputs if spec.parameter and case.config.get("freezing")}
     for node in case.nodes:
         if all(ref.name in constants for ref in node.refs()):
             constants.add(node.name)
-        weight = {ref.name for ref in refs_in(node.args[3:4])}
-        if spelling_of(node.op).namespace == ONEDNN and not weight <= constants:
-            return False
-    return True
+    return all(ref.name in constants for node in products for ref in refs_in(node.args[3:4]))
 
 
 def _runs_both_branches(run: Callable[[], None]) -> bool:
