@@ -68,6 +68,11 @@ def _key_of_parts(op: Any) -> DispatchKey | None:
     return DispatchKey.CompositeImplicitAutograd if is_whole else None
 
 
+def is_unwritten(name: str) -> bool:
+    """Whether the operator of that name leaves its result's memory as it finds it."""
+    return "empty" in name
+
+
 def name_of(op: Any) -> str:
     """Without the overload, and the same for an update in place."""
     return str(op.overloadpacket.__name__.removesuffix("_"))

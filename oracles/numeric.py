@@ -9,6 +9,7 @@ from torch import Tensor
 from oracles.bounds import Bounds
 from oracles.comparison import Comparison
 from oracles.envelope import Envelope, effort_for, recorded
+from oracles.modes import is_unwritten
 from oracles.observation import Observation, Rerun
 from oracles.pieces import Sample, computable, hollow, paired
 from oracles.rounding import rounding_of, unit
@@ -66,7 +67,7 @@ def _judge_eager(
     if len(places) != len(numbers):
         raise Unjudgeable("the outputs differ between calls")
     envelope = Envelope(tape, places, samples)
-    chosen = tape.depending_on(lambda step: step.chooses or "empty" in step.name)
+    chosen = tape.depending_on(lambda step: step.chooses or is_unwritten(step.name))
     known = [i for i in samples if envelope.finite and i not in envelope.unknown and places[i].storage not in chosen]
     verdict = _judge([Comparison(envelope, i, samples[i], *numbers[i], None) for i in known])
     if envelope.finite and envelope.unknown and not verdict.failed:
@@ -156,7 +157,7 @@ def _draws(step: Step) -> bool:
 def _may_differ(step: Step) -> bool:
     rounding, places = rounding_of(step, 0.0), (*step.operands, *step.made)
     rounds = rounding.results and any(place.dtype.is_floating_point or place.dtype.is_complex for place in places)
-    return rounds or step.is_open or step.chooses or "empty" in step.name
+    return rounds or step.is_open or step.chooses or is_unwritten(step.name)
 
 
 def _doubt(reason: str) -> Verdict:

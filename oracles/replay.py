@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from oracles.modes import is_unwritten
 from oracles.pieces import PIECE, computable, pieces, shift
 from oracles.rounding import SUMMING_COARSELY, Rounding, divides_whole, rounding_of, underflow, unit
 from oracles.tape import Place, Step, Tape, Unjudgeable, flatten
@@ -69,7 +70,7 @@ class Replay:
     def __init__(self, program: Program, noise: Noise | None = None, stand_in: float | None = None) -> None:
         self._program, self._noise, self._stand_in = program, noise, stand_in
         self._storages: dict[int, Tensor] = {}
-        self._terms: dict[int, Tensor] = {}  # how large a product's elements would be if nothing in them cancelled
+        self._terms: dict[int, Tensor] = {}  # for each element of a product, the root of its terms' summed squares
 
     def view(self, place: Place) -> Tensor:
         if place.storage not in self._storages:
@@ -89,7 +90,7 @@ class Replay:
     def run(self, index: int, instead: Reader | None = None) -> None:
         """`instead` may give other values for the step's operands."""
         step, rounding = self._program.steps[index], self._program.roundings[index]
-        if "empty" in step.name or not step.made:
+        if is_unwritten(step.name) or not step.made:
             return
         try:
             floor = self._compute(index, instead)

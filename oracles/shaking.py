@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from oracles import choices
 from oracles.bounds import EFFORTS, Bounds
-from oracles.modes import PlainCalls, draws, name_of, written_by
+from oracles.modes import PlainCalls, draws, is_unwritten, name_of, written_by
 from oracles.observation import Rerun
 from oracles.pieces import Sample, distance
 from oracles.replay import Noise, jitter
@@ -89,7 +89,7 @@ class Varying(PlainCalls):
         for tensor in tree_leaves(result) if rounds else ():
             if isinstance(tensor, Tensor):
                 self.narrowest = max(self.narrowest, unit(tensor.dtype.to_real()))
-        if "empty" in name and result.layout is torch.strided:
+        if is_unwritten(name) and result.layout is torch.strided:
             holds_nan = result.is_floating_point() or result.is_complex()
             result.fill_(self._filler if holds_nan or not math.isnan(self._filler) else 127)
             self.has_filled = True

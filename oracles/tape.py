@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from oracles import choices
-from oracles.modes import PlainCalls, draws, name_of, written_by
+from oracles.modes import PlainCalls, draws, is_unwritten, name_of, written_by
 from oracles.pieces import PIECE
 from oracles.undefined import OpenElements, why_left_open, why_undefined
 
@@ -145,7 +145,7 @@ class Tape(PlainCalls):
         new = [t if isinstance(t, Tensor) and self._is_new(t) else None for t in flatten(result)]
         results = [None if t is None else self.place(t, made_here=True) for t in new]
         is_read = torch.Tag.data_dependent_output in op.tags
-        self.has_gaps |= is_read or "empty" in name or name == "lift_fresh"
+        self.has_gaps |= is_read or is_unwritten(name) or name == "lift_fresh"
         # Anything else is a view, which a Place already describes.
         if written or any(results) or is_read:
             operands = places_in([placed_args, list(placed_kwargs.values())])

@@ -29,10 +29,20 @@ EDGE, EDGE_SHARE = "just missed: ", 0.25
 
 
 class Temper(NamedTuple):
-    """The guidance acts on what it has learnt every `epoch` cases. Kept cases compete with a `fresh_weight`."""
+    """The guidance acts on what it has learnt every `epoch` cases.
+
+    Kept cases compete with a `fresh_weight`, until some case has reached the `goal`.
+    """
 
     epoch: int = EPOCH
     fresh_weight: float = 0.0
+    goal: str = ""
+
+
+class _Pool(NamedTuple):
+    members: list[tuple[str, Genome]]
+    weights: list[float]
+    fresh_weight: float
 
 
 PATIENT = Temper()
@@ -70,7 +80,7 @@ class Guidance:
     """Not thread-safe. Positions count this run's cases from 0; `share` of them are relatives once any is kept."""
 
     def __init__(self, share: float, memory: Memory, named: bool, temper: Temper = PATIENT) -> None:
-        self.memory, self._length, self._fresh_weight = memory, temper.epoch, temper.fresh_weight
+        self.memory, self._length, self._temper = memory, temper.epoch, temper
         self._share, self._absorbed, self._named = share, 0, named
         self._waiting: dict[int, tuple[Genome | None, Iterable[str]]] = {}
         self._pools = {0: self._snapshot()}
@@ -91,15 +101,15 @@ class Guidance:
         choice = random.Random(f"{seed}/{position}/parent")
         if choice.random() >= self._share:
             return None
-        members, weights = self._pools[self._epoch(position)]
-        if not members or (self._fresh_weight and choice.uniform(0, sum(weights) + self._fresh_weight) > sum(weights)):
+        members, weights, fresh = self._pools[self._epoch(position)]
+        if not members or (fresh and choice.uniform(0, sum(weights) + fresh) > sum(weights)):
             return None
         self._inherited[position], genome = choice.choices(members, weights)[0]
         return genome
 
     def has_lead(self, position: int) -> bool:
         """Whether a case was kept that this one could be a relative of."""
-        return not self._share or bool(self._pools[self._epoch(position)][0])
+        return not self._share or bool(self._pools[self._epoch(position)].members)
 
     def learn(self, position: int, genome: Genome | None, features: Iterable[str]) -> None:
         """Every position must be reported once. No `genome` means that the case is not worth relatives."""
@@ -126,12 +136,13 @@ class Guidance:
             others = [other for other in kept if _line_of(other) != _line_of(genome)]
             kept[:] = [*others, genome][-(KEPT_PER_NAMED_FEATURE if self._named else KEPT_PER_FEATURE) :]
 
-    def _snapshot(self) -> tuple[list[tuple[str, Genome]], list[float]]:
+    def _snapshot(self) -> _Pool:
         weights: dict[tuple[str, Genome], float] = {}
         for feature, kept in sorted(self.memory.genomes.items()):
             hits, share = self.memory.hits.get(feature.removeprefix(EDGE), 1), EDGE_SHARE if EDGE in feature else 1
             weights |= {(feature, genome): share * genome.weight / (len(kept) * hits) for genome in kept}
-        return list(weights), list(weights.values())
+        fresh_weight = 0.0 if self._temper.goal in self.memory.hits else self._temper.fresh_weight
+        return _Pool(list(weights), list(weights.values()), fresh_weight)
 
 
 def _line_of(genome: Genome) -> object:

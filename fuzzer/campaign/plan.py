@@ -35,6 +35,7 @@ class Plan:
     corpus: tuple[Path, ...] = ()
     guidance: Path | None = None
     examples: tuple[Case, ...] = ()  # seeds for the mutator, such as those cut from the selection's examples
+    functions: tuple[str, ...] = ()  # of torch's, whose cases in the bank come first
 
     @property
     def is_limited(self) -> bool:

@@ -34,6 +34,7 @@ from fuzzer.runner.runner import Runner
 from fuzzer.scale import sampling
 from fuzzer.sources.generator import LARGE
 from fuzzer.sources.mixer import Made, Mixer
+from fuzzer.sources.prospects import Prospects
 from fuzzer.triage.faults import Failing
 
 FRONTIER, FRONTIER_SHARE = "frontier", 0.4
@@ -58,7 +59,7 @@ class Setting:
 
     @functools.cached_property
     def mixer(self) -> Mixer:
-        return Mixer(self.runner, self.plan.search.selection, self.corpus, self.plan.examples)
+        return Mixer(self.runner, self.plan.search.selection, self.corpus, self.plan.examples, self.plan.functions)
 
     @property
     def names_passes(self) -> bool:
@@ -145,6 +146,7 @@ class AgainstEager:
         self.temper, self.is_exclusive = guidance.PATIENT, setting.names_passes
         steers = plan.cases is None and plan.search.guided and not (plan.search.coverage or aims_at_graphs)
         self._frontier = Frontier() if steers else None
+        setting.mixer.prospects = Prospects() if steers else None
         self._near_misses = NearMisses(runner, selection)
 
     def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
@@ -160,6 +162,8 @@ class AgainstEager:
         frontier = self._frontier if route is Route.COMPILE else None
         options = {"screening": True, "coverage": self._search.coverage, "scouts": frontier is not None}
         for case, outcome in zip(cases, self._setting.runner.probe_all(cases, route, **options), strict=True):
+            if self._frontier:
+                self._setting.mixer.note_fired(outcome.fired)
             if frontier:
                 frontier.learn(case, outcome)
             yield dataclasses.replace(outcome, branches=frozenset()) if frontier else outcome

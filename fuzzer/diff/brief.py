@@ -79,7 +79,8 @@ class Brief:
     def has_shared_code(self) -> bool:
         """Whether a function that is changed, or that uses a change, is in no pass or stage. Any case may run that."""
         sites = (site for block in self.blocks for site in block.sites)
-        return any(place.function and not (place.owners or is_below(file)) for file, place in sites)
+        outside = (place for file, place in sites if not (is_below(file) or "/_inductor/runtime/" in file))
+        return any(place.function and not place.owners for place in outside)
 
     @functools.cached_property
     def telling_side(self) -> int | None:

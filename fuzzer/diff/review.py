@@ -31,10 +31,11 @@ from fuzzer.model.summary import Summary
 from fuzzer.model.traits import traits_of
 from fuzzer.scale.families import FAMILIES
 from fuzzer.scale.survey import motifs_for
-from fuzzer.sources.costs import cost_of
-from fuzzer.sources.generator import LARGE, Genome
-from fuzzer.sources.mixer import KEPT, Focus, Made, Mixer
+from fuzzer.sources.costs import SECONDS_PER_COST, cost_of
+from fuzzer.sources.generator import KEPT, LARGE, Genome
+from fuzzer.sources.mixer import Focus, Made, Mixer
 from fuzzer.sources.mutator import Mutator
+from fuzzer.sources.prospects import Prospects
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 
@@ -49,9 +50,8 @@ CASES_BEFORE_GROWTH = 20
 # A case that runs a changed line weighs 1. These are for one that is altered, only enters its function, or comes near.
 ALTERED_WEIGHT, ENTERED_WEIGHT, NEARBY_WEIGHT = 8.0, 0.4, 0.15
 # Fresh cases weigh as much as a few small ones with a rare branch each, so poor leads do not take the time.
-FRESH_WEIGHT = 0.5
+FRESH_WEIGHT = 0.3
 EPOCH = 8  # the guidance has to learn within the first minute
-SECONDS_PER_COST = 0.04
 
 
 class _Saved(Struct):
@@ -76,7 +76,7 @@ class Reviewer:
         self._runner, self._plan, self._search, self._store = runner, plan, plan.search, store
         self._mixer, self._causes = setting.mixer, Causes(brief, setting, self._tally, self._saved.kept)
         self.investigator, self.is_exclusive = self._causes.new, False
-        self.temper = Temper(EPOCH, FRESH_WEIGHT if brief.lies_below else 0.0)
+        self.temper = Temper(EPOCH, FRESH_WEIGHT if brief.lies_below else 0.0, ALTERED)
         self.entries = deque(setting.entries_to_replay(compiles=True))
         self.entries.extendleft(brief.fixes.values())
         selection, anywhere = plan.search.selection, brief.needs_compiling or brief.has_shared_code
@@ -86,6 +86,7 @@ class Reviewer:
         for mixer in filter(None, (self._mixer, self._unaimed)):
             below = brief.blocks if brief.lies_below else ()
             mixer.focus = Focus(brief.base, numbers_of(below), dtypes_of(below))
+        self._mixer.prospects = Prospects() if brief.lies_below and plan.cases is None and plan.search.guided else None
         self.sample = CompileSample(runner.catalog, plan.is_limited, every=1, batches=bool(brief.blocks or brief.texts))
         self._comparer = Comparer(brief, runner, self._causes, self._tally, plan.search.coverage, self._note)
         self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
@@ -130,6 +131,8 @@ class Reviewer:
                 self._mixer.returns.note(source, weight * bool(features), outcome.seconds)
         if outcome.nearby and not self._tally.altered:
             features, weight = features | outcome.nearby, weight if features else NEARBY_WEIGHT
+        if is_timed and made.prospect and self._mixer.prospects:
+            self._mixer.prospects.learn(made.prospect, weight if features else 0.0, outcome.seconds)
         weight /= outcome.seconds / SECONDS_PER_COST if is_timed else cost_of(case)
         return Lesson(self._mixer.kept(made, weight) if is_right and features else None, features)
 

@@ -15,6 +15,7 @@ from fuzzer.diff.added_tests import script_of
 from fuzzer.diff.aiming import aimed, aims_below
 from fuzzer.diff.blocks import blocks_of
 from fuzzer.diff.brief import Brief
+from fuzzer.diff.leads import leading_functions
 from fuzzer.diff.review import Reviewer
 from fuzzer.diff.sides import TorchChange, base_of
 from fuzzer.diff.texts import text_blocks
@@ -39,6 +40,7 @@ def prepared(harness: Harness, subject: TorchChange, plan: Plan, fixes: dict[str
     brief = Brief(subject, base, blocks, fixes, _rewrites_in(head.catalog), texts)
     plan = aimed(plan, catalog, brief, aims_below(head, brief))
     plan = dataclasses.replace(plan, examples=plan.examples + _seeds_of_tests(harness.runner, subject, plan))
+    plan = dataclasses.replace(plan, functions=leading_functions(brief) if brief.lies_below else ())
     if subject.changes_nothing:
         plan = dataclasses.replace(plan, cases=0, corpus=())
     return plan, functools.partial(Reviewer, brief)

@@ -12,7 +12,7 @@ from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.outcomes import Origin, Outcome
 from fuzzer.model.requests import Probe, ProveToolchain, Request
 from fuzzer.model.routes import Route
-from fuzzer.model.vocabulary import is_gpu, real_device
+from fuzzer.model.vocabulary import is_gpu
 from oracles import Kind, Status
 
 Run = Callable[[Request[Any], bool], Any]
@@ -40,7 +40,7 @@ class Vetting:
 
     def _attempt(self, run: Run, probe: Probe, fresh: bool) -> tuple[Outcome, bool]:
         """An outcome, and whether it has to repeat before it is believed."""
-        compiles, device = probe.route is Route.COMPILE, real_device(probe.case.device)
+        compiles, device = probe.route is Route.COMPILE, probe.case.device
         try:
             outcome: Outcome = run(probe, fresh)
         except WorkerLost as lost:

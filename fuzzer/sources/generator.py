@@ -31,8 +31,8 @@ FOR_COLLECTIVES = 6.0  # how many times likelier they are than all else, for a c
 
 # The sources of cases. Those that `--family` can name stand beside the families of recipes.
 RECIPES, PATTERNS, EXAMPLES, CORPUS, LARGE = "recipes", "patterns", "examples", "corpus", "large"
-OPERATORS = "operators"
-_OTHER_FAMILIES = (PATTERNS, OPERATORS, CORPUS, LARGE)
+OPERATORS, BANK, KEPT = "operators", "bank", "kept"
+_OTHER_FAMILIES = (PATTERNS, OPERATORS, BANK, CORPUS, LARGE)
 
 
 @dataclass(frozen=True)

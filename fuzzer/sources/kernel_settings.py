@@ -11,7 +11,7 @@ from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.traits import dtypes_of
 from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, device_kind, is_gpu
 
-VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED = 0.15, 0.35, 0.12, 0.06
+VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED, MIXED_ORDER = 0.15, 0.35, 0.12, 0.06, 0.6
 _ANYWHERE: tuple[dict[str, Any], ...] = (
     {"aggressive_fusion": True},
     {"max_fusion_size": 2},
@@ -23,18 +23,20 @@ _ANYWHERE: tuple[dict[str, Any], ...] = (
     {"force_pointwise_cat": True},
     {"inplace_buffers": False},
     {"reorder_for_peak_memory": False},
+    {"memory_planning": True},
 )
 # Some lower a gate that only large tensors pass.
 _ON_CPU: tuple[dict[str, Any], ...] = (
     {"cpp.enable_tiling_heuristics": False},
     {"cpp.enable_loop_tail_vec": False},
     {"cpp.threads": 2, "cpp.min_chunk_size": 1},
+    {"cpp.use_two_step_variance_threshold": 1},
     {"disable_padding_cpu": False, "padding_stride_threshold": 4},
 )
 _ON_GPU: tuple[dict[str, Any], ...] = (
     {"combo_kernels": True},
-    {"triton.mix_order_reduction_non_strict_mode": True},
     {"padding_stride_threshold": 4},
+    {"padding_stride_threshold": 4, "pad_dynamic_shapes": True},
     {"split_reductions": False},
     {"triton.persistent_reductions": False},
     {"triton.cooperative_reductions": True},
@@ -45,7 +47,9 @@ _ON_GPU: tuple[dict[str, Any], ...] = (
     {"emulate_precision_casts": True},
 )
 # Choosing among kernels by timing them takes most of a compilation, holds up the GPU, and makes verdicts vary.
-_UNTIMED = {"triton.autotune_pointwise": False, "dynamic_scale_rblock": False, "benchmark_epilogue_fusion": False}
+UNTIMED = dict.fromkeys(
+    ("triton.autotune_pointwise", "dynamic_scale_rblock", "benchmark_epilogue_fusion", "shape_padding"), False
+)
 
 
 def for_compiling(case: Case, known: Collection[str]) -> Case:
@@ -56,13 +60,21 @@ def for_compiling(case: Case, known: Collection[str]) -> Case:
         for settings in choice.sample(_ANYWHERE + (_ON_GPU if gpu else _ON_CPU), choice.randint(1, 2)):
             added |= settings
     if gpu:
-        added |= _UNTIMED | {"shape_padding": False} | _templates(case, choice)
+        added |= UNTIMED | _templates(case, choice)
+        if _may_sum_both_ways(case) and choice.random() < MIXED_ORDER:
+            added["triton.mix_order_reduction_non_strict_mode"] = True
         if case.config.get("force_shape_pad"):
             del added["shape_padding"]
         may_be_graphed = is_gpu(case.device) and not (case.later_calls or any(map(may_draw, case.nodes)))
         if choice.random() < GRAPHED and may_be_graphed:
             case, added = _called_thrice(case), added | {"triton.cudagraphs": True}
     return replace(case, config={key: value for key, value in added.items() if key in known} | case.config)
+
+
+def _may_sum_both_ways(case: Case) -> bool:
+    """Over rows and over columns, as backward does for a weight. Large tensors get one kernel for the two."""
+    sums = sum(name_of(node).endswith(("sum", "mean", "norm", "prod")) for node in case.nodes)
+    return sums + case.training > 1
 
 
 def _templates(case: Case, choice: Random) -> dict[str, Any]:

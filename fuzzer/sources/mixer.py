@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
@@ -11,8 +12,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from fuzzer.model import edits, traits
+from fuzzer.model import traits
 from fuzzer.model.case import Case, storage_sizes
+from fuzzer.model.edits import with_inputs
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
@@ -21,9 +23,22 @@ from fuzzer.model.requests import Instantiate, SampleOperator
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.runner.runner import Runner
+from fuzzer.sources.climbing import Attempt, climbed
 from fuzzer.sources.costs import traced_size
-from fuzzer.sources.generator import CORPUS, EXAMPLES, LARGE, OPERATORS, PATTERNS, RECIPES, Genome, Selection
-from fuzzer.sources.mutator import ENLARGE, Mutator
+from fuzzer.sources.generator import (
+    BANK,
+    CORPUS,
+    EXAMPLES,
+    KEPT,
+    LARGE,
+    OPERATORS,
+    PATTERNS,
+    RECIPES,
+    Genome,
+    Selection,
+)
+from fuzzer.sources.mutator import ENLARGE, Bias, Mutator, seed_of_edit
+from fuzzer.sources.prospects import Prospect, Prospects
 from fuzzer.sources.returns import Returns
 from fuzzer.sources.steps.strand import INTEGERS
 from fuzzer.sources.stock import Stock
@@ -33,8 +48,6 @@ from fuzzer.sources.thinning import Thinning
 LARGE_EVERY, LARGE_EVERY_WITHOUT_LEAD, PATIENCE = 90, 12, 150
 # A large case that is traced takes as long as a hundred others. Unless passes are named, one in so many is kept.
 TRACED_LARGE_EVERY = 4
-# A run starts by going through all patterns and the rare recipes, unedited, in one case of every so many.
-SWEEP_EVERY = 4
 # One instance in so many is in float32, in which most patterns are registered.
 PLAIN_EVERY = 4
 MAX_EDITS, MAX_ENLARGED_COST, DRAWS = 5, 7, 8
@@ -43,11 +56,11 @@ THRIFT, DEAR_COST, REDRAWS = 8, 32, 3
 FULL_ELEMENTS = 32
 # In a review, one sample of an operator in so many calls it directly, and not through the function that leads to it.
 DIRECT_EVERY = 3
-KEPT = "kept"
 _EDIT_COUNTS = {
     RECIPES: (1,),
     PATTERNS: (0, 1, 1, 1, 2, 2, 3),
     OPERATORS: (0, 0, 1, 1, 2, 3),
+    BANK: (1, 2, 3),
     CORPUS: (1, 2, 3),
     EXAMPLES: (0, 1, 1, 1, 2, 2, 2, 3, 4),
 }
@@ -63,6 +76,14 @@ class Made:
     genome: Genome
     source: str
     aims: frozenset[str] = frozenset()
+    prospect: Prospect | None = None
+
+
+class _Start(NamedTuple):
+    """A case, and the `edits` that it is still to get."""
+
+    made: Made
+    edits: tuple[int, ...] = ()
 
 
 class Focus(NamedTuple):
@@ -76,47 +97,43 @@ class Focus(NamedTuple):
 class Mixer:
     """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts.
 
-    With a `focus`, time is short, and dear cases are rarer.
+    With a `focus`, time is short, and dear cases are rarer. With `prospects`, a case that is aimed below the passes is
+    the best of several, and depends on all before it.
     """
 
     def __init__(
-        self, runner: Runner, selection: Selection, corpus: Sequence[Entry] = (), examples: Sequence[Case] = ()
+        self,
+        runner: Runner,
+        selection: Selection,
+        corpus: Sequence[Entry] = (),
+        examples: Sequence[Case] = (),
+        functions: Sequence[str] = (),
     ) -> None:
         self._runner, self._selection = runner, selection
         self._named = (*selection.passes, *selection.custom)
         self.focus: Focus | None = None
+        self.prospects: Prospects | None = None
         self.warnings, self.returns, self._kept = set[str](), Returns(), dict[str, Made]()
         self._thinning = Thinning(runner.catalog, () if self._named else corpus)
-        self._stock = Stock(runner, selection, corpus, examples)
+        self._stock = Stock(runner, selection, corpus, examples, functions)
         self._generator, self._mutator = self._stock.generator, Mutator(runner, selection.dtypes)
         self.under_test = self._generator.under_test
 
     def case(self, seed: int, index: int, parent: Genome | None = None, has_lead: bool = True) -> Made:
         """Without a lead, no case that reached a pass under test is known yet."""
         choice = Random(f"{seed}/{index}/source")
-        if index % SWEEP_EVERY == 1 and index // SWEEP_EVERY < len(self._stock.sweep):
-            source, key = self._stock.sweep[index // SWEEP_EVERY], _edit(choice) // PLAIN_EVERY * PLAIN_EVERY
-            if source.startswith(RECIPES):
-                drawn = self._generator.aimed_at(source.partition(" ")[2], str(key))
-                return Made(drawn.case, drawn.genome, RECIPES, drawn.aims)
-            if made := self._rebuilt(Genome((key,), (), source), index):
-                return made
-        every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
-        families = self._selection.families
-        may_be_large = not families or LARGE in families
-        if families == (LARGE,) or (may_be_large and choice.randrange(every * (THRIFT if self.focus else 1)) == 0):
-            large = self._large(seed, index, parent, choice)
-            is_cheap = screening_route(large.case, self._runner.catalog) is Route.PRE_GRAD
-            if families or self._named or is_cheap or choice.randrange(TRACED_LARGE_EVERY) == 0:
-                return large
-        made = (parent and self._relative(seed, index, parent, choice)) or self._fresh(seed, index, choice)
+        if start := self._planned(index, choice):
+            return self._finished(start)
+        if large := self._large(seed, index, parent, has_lead, choice):
+            return self._finished(_Start(large))
+        start = parent and self._relative(seed, index, parent, choice)
         if self.focus:  # a review looks for what a change does to known faults too
-            for draw in range(REDRAWS if choice.randrange(THRIFT) else 0):
-                if self._is_dear(made.case):
-                    other = self._fresh(seed, -(index + 1) * DRAWS - draw, choice)
-                    made = min(made, other, key=lambda each: traced_size(each.case))
-            return made
+            return self._finished(self._thrifty(start or self._fresh(seed, index, choice), seed, index, choice))
+        made = self._finished(start or self._fresh(seed, index, choice))
         return dataclasses.replace(made, case=self._thinning.applied(made.case, made.aims, choice))
+
+    def note_fired(self, fired: Iterable[Rewrite]) -> None:
+        self._stock.sweep.note(fired)
 
     def kept(self, made: Made, weight: float) -> Genome:
         """A genome for this very case, with its settings, so that edits can add up.
@@ -129,33 +146,54 @@ class Mixer:
         return Genome((), (), name, weight=weight * fullness)
 
     def relative_of(self, made: Made, index: int, choice: Random) -> Made:
-        """That very case with a few more edits. The larger it is, the likelier it is cut down."""
-        shrinks = choice.random() < min((len(made.case.nodes) - 2) / 16, 0.6)
-        changes = tuple(
-            -_edit(choice) if shrinks else _edit(choice)
-            for _ in range(choice.choice(_MANY_EDITS[: 3 if shrinks else None]))
-        )
-        case, genome = replace(made.case, seed=index % 10_000), Genome((), (), KEPT, changes)
-        return self._edited(dataclasses.replace(made, case=case, genome=genome))
+        """That very case with a few more edits."""
+        return self._finished(_once_more(made, index, choice))
 
-    def _is_dear(self, case: Case) -> bool:
-        return traced_size(case) > DEAR_COST and screening_route(case, self._runner.catalog) is not Route.PRE_GRAD
+    def _planned(self, index: int, choice: Random) -> _Start | None:
+        leads, sweep = self._stock.leads, self._stock.sweep
+        source = leads[index] if index < len(leads) else sweep.source_of(index - len(leads))
+        if source is None:
+            return None
+        key = seed_of_edit(choice) // PLAIN_EVERY * PLAIN_EVERY
+        if source.startswith(RECIPES):
+            drawn = self._generator.aimed_at(source.partition(" ")[2], str(key))
+            return _Start(Made(drawn.case, drawn.genome, RECIPES, drawn.aims))
+        return self._start_of(Genome((key,), (), source), index)
 
-    def _fresh(self, seed: int, index: int, choice: Random) -> Made:
+    def _thrifty(self, start: _Start, seed: int, index: int, choice: Random) -> _Start:
+        """Most cases that promise little for their time give way to another."""
+        for draw in range(REDRAWS if choice.randrange(THRIFT) else 0):
+            if (promise := self._promise(start.made)) < choice.random():
+                other = self._fresh(seed, -(index + 1) * DRAWS - draw, choice)
+                start = other if self._promise(other.made) > promise else start
+        return start
+
+    def _promise(self, made: Made) -> float:
+        """From 1 up, it is worth its time. The guidance has already weighed a kept case."""
+        if self.prospects and self._bias(made).for_kernels:
+            if made.genome.source == KEPT:
+                return 1.0
+            return self.prospects.promise(Prospect.of(made.case, self._runner.describe(made.case)))
+        is_cheap = screening_route(made.case, self._runner.catalog) is Route.PRE_GRAD
+        return 1.0 if is_cheap else (DEAR_COST / max(traced_size(made.case), 1)) ** 4
+
+    def _fresh(self, seed: int, index: int, choice: Random) -> _Start:
         for source in choice.choices(list(self._stock.shares), self._weigh_kinds(), k=DRAWS):
             counts = _MANY_EDITS if self.focus and source == OPERATORS else _EDIT_COUNTS[source]
-            changes = tuple(_edit(choice) for _ in range(choice.choice(counts)))
+            changes = tuple(seed_of_edit(choice) for _ in range(choice.choice(counts)))
             if source == RECIPES:
                 break
             if weights := {PATTERNS: self._stock.patterns, OPERATORS: self._stock.operators}.get(source):
                 (name,) = choice.choices(list(weights), self.returns.weighed(weights))
             else:
                 name = choice.choice([name for name in self._stock.seeds if name.startswith(source)])
-            if made := self._rebuilt(Genome((_edit(choice),), (), name, changes), index):
-                return made
+            if start := self._start_of(Genome((seed_of_edit(choice),), (), name), index, changes):
+                return start
         drawn = self._generator.case(seed, index)
-        changes = tuple(_edit(choice) for _ in range(choice.randint(1, 3) * (choice.random() < drawn.edit_chance)))
-        return self._edited(Made(drawn.case, drawn.genome._replace(edits=changes), RECIPES, drawn.aims))
+        changes = tuple(
+            seed_of_edit(choice) for _ in range(choice.randint(1, 3) * (choice.random() < drawn.edit_chance))
+        )
+        return _Start(Made(drawn.case, drawn.genome, RECIPES, drawn.aims), changes)
 
     def _weigh_kinds(self) -> list[float]:
         """A kind of source may lose or gain a few times its share, but none is given up."""
@@ -165,33 +203,46 @@ class Mixer:
             for share, rate in zip(self._stock.shares.values(), rates, strict=True)
         ]
 
-    def _relative(self, seed: int, index: int, parent: Genome, choice: Random) -> Made | None:
+    def _relative(self, seed: int, index: int, parent: Genome, choice: Random) -> _Start | None:
         if made := self._kept.get(parent.source):
-            return self.relative_of(made, index, choice)
+            return _once_more(made, index, choice)
         if not parent.source and choice.random() < (0.3 if parent.edits else 0.7):
             drawn = self._generator.case(seed, index, parent)
-            return Made(self._in_group(drawn.case), drawn.genome, RECIPES, drawn.aims)
+            return _Start(Made(drawn.case, drawn.genome, RECIPES, drawn.aims))
+        more = tuple(seed_of_edit(choice) for _ in range(choice.choice((1, 1, 2))))
         kept = [edit for edit in parent.edits if choice.random() > len(parent.edits) / (2 * MAX_EDITS)]
-        more = [_edit(choice) for _ in range(choice.choice((1, 1, 2)))]
-        return self._rebuilt(parent._replace(edits=tuple(kept + more)[-MAX_EDITS:]), index)
+        return self._start_of(parent._replace(edits=tuple(kept[len(more) - MAX_EDITS :])), index, more)
 
-    def _large(self, seed: int, index: int, parent: Genome | None, choice: Random) -> Made:
+    def _large(self, seed: int, index: int, parent: Genome | None, has_lead: bool, choice: Random) -> Made | None:
         """Repeats of a small case: of one that has passed if there is any, since a large failure is slow to triage."""
-        bases = (self._fresh(seed, -(index * DRAWS + draw + 1), choice) for draw in range(DRAWS))
-        made = (parent and self._rebuilt(parent, index)) or next(bases)
+        every = LARGE_EVERY if has_lead or not self._named or index < PATIENCE else LARGE_EVERY_WITHOUT_LEAD
+        families = self._selection.families
+        is_due = (not families or LARGE in families) and choice.randrange(every * (THRIFT if self.focus else 1)) == 0
+        if not is_due and families != (LARGE,):
+            return None
+        starts = (self._fresh(seed, -(index * DRAWS + draw + 1), choice) for draw in range(DRAWS))
+        bases = (self._edited(start.made, start.edits) for start in starts)
+        known = parent and self._start_of(parent, index)
+        made = known.made if known else next(bases)
         while traced_size(made.case) > MAX_ENLARGED_COST and (other := next(bases, None)):
             made = min(made, other, key=lambda candidate: traced_size(candidate.case))
         case = made.case
         for trait in ("training", "dynamic shapes", "later call") if traced_size(case) > MAX_ENLARGED_COST else ():
             case = traits.without(case, trait)
-        case = self._mutator.apply(replace(case, seed=index % 10_000), [ENLARGE], self._thresholds(made.aims))
-        return Made(self._in_group(case), made.genome, LARGE, made.aims)
+        case = self._mutator.apply(replace(case, seed=index % 10_000), [ENLARGE], Bias(self._thresholds(made.aims)))
+        is_cheap = screening_route(case, self._runner.catalog) is Route.PRE_GRAD
+        is_kept = families or self._named or is_cheap or choice.randrange(TRACED_LARGE_EVERY) == 0
+        return Made(case, made.genome, LARGE, made.aims) if is_kept else None
 
-    def _rebuilt(self, genome: Genome, index: int) -> Made | None:
+    def _start_of(self, genome: Genome, index: int, more: tuple[int, ...] = ()) -> _Start | None:
         """None if its source gives nothing, as when the genome is from a run with other examples."""
+        made = self._unedited(genome._replace(edits=()), index)
+        return made and _Start(self._edited(made, genome.edits), more)
+
+    def _unedited(self, genome: Genome, index: int) -> Made | None:
         if not genome.source:
             drawn = self._generator.replayed(genome, index)
-            return self._edited(Made(drawn.case, genome, RECIPES, drawn.aims))
+            return Made(drawn.case, genome, RECIPES, drawn.aims)
         source, choice = genome.source.partition(" ")[0], Random(key := next(iter(genome.form), 0))
         if genome.source in self._stock.patterns:
             _, device, name, pattern = genome.source.split(" ")
@@ -200,27 +251,42 @@ class Mixer:
             _, device, name, operator = genome.source.split(" ")
             case, aims = self._sampled(operator, device, key), frozenset({name})
         else:
-            case, aims = self._stock.seeds.get(genome.source), frozenset()
-        if case is None:
+            case, aims = self._stock.seeds.get(genome.source), self._stock.stages if source == BANK else frozenset()
+        if case is None or (source == BANK and not self._mutator.draft_of(case)):  # another torch may refuse it
             return None
         if source == CORPUS and (needs := traits.conditions_of(case)) and choice.random() < 0.8:
             case = traits.without(case, choice.choice(needs))  # or most relatives would fail as the entry does
         if traits.dtypes_of(case) & set(FLOATS) - set(self._selection.dtypes):
             case = traits.in_one_dtype(case, choice.choice(self._selection.dtypes))
         extra = tuple(dict.fromkeys((*self._selection.custom, *case.extra_passes)))
-        return self._edited(Made(replace(case, extra_passes=extra, seed=index % 10_000), genome, source, aims))
+        return Made(replace(case, extra_passes=extra, seed=index % 10_000), genome, source, aims)
 
-    def _edited(self, made: Made) -> Made:
-        thresholds = self._thresholds(made.aims) if made.genome.edits else ()
+    def _finished(self, start: _Start) -> Made:
+        """With its edits, or with better ones. A custom pass may ask for its rank in any graph."""
+        is_rated = start.made.source != LARGE and self._bias(start.made).for_kernels
+        made = self._best(start, self.prospects) if self.prospects and is_rated else self._edited(*start)
+        ranks = made.case.ranks or min(self._generator.ranks, default=0)
+        case = replace(traits.without(made.case, "training"), ranks=ranks) if ranks else made.case
+        return dataclasses.replace(made, case=case)
+
+    def _edited(self, made: Made, edits: tuple[int, ...]) -> Made:
+        return _with_edits(made, self._mutator.apply(made.case, edits, self._bias(made)), edits)
+
+    def _best(self, start: _Start, prospects: Prospects) -> Made:
+        """Edits that cut a case down are made as they are."""
+        is_open = any(edit > ENLARGE for edit in start.edits)
+        made = start.made if is_open else self._edited(*start)
+        if not (draft := self._mutator.draft_of(made.case)):
+            return made
+        step = functools.partial(self._mutator.step, bias=self._bias(made))
+        best = climbed(draft, step, prospects, Random(start.edits[0])) if is_open else Attempt.of(draft)
+        prospects.note_tried(best.prospect)
+        return dataclasses.replace(_with_edits(made, best.draft.case, best.edits), prospect=best.prospect)
+
+    def _bias(self, made: Made) -> Bias:
         aims = made.aims or self._named
-        for_kernels, named = bool(aims) and BELOW_THE_PASSES.issuperset(aims), self.focus.dtypes if self.focus else ()
-        case = self._mutator.apply(made.case, made.genome.edits, thresholds, for_kernels, named)
-        return dataclasses.replace(made, case=self._in_group(case))
-
-    def _in_group(self, case: Case) -> Case:
-        """A custom pass may ask for its rank in any graph."""
-        ranks = case.ranks or min(self._generator.ranks, default=0)
-        return replace(traits.without(case, "training"), ranks=ranks) if ranks else case
+        for_kernels = bool(aims) and BELOW_THE_PASSES.issuperset(aims)
+        return Bias(self._thresholds(made.aims), for_kernels, self.focus.dtypes if self.focus else ())
 
     def _instance(self, rewrite: Rewrite, device: str, key: int) -> Case | None:
         target = self._runner.catalog.targets[rewrite.name]
@@ -234,7 +300,7 @@ class Mixer:
             if case := next(filter(None, (runner.executor.run(request) for runner in runners)), None):
                 config = self._generator.switching_on(target) | case.config
                 case = replace(case, config=config, extra_passes=(target.name,) * target.extra)
-                frozen = edits.with_inputs(
+                frozen = with_inputs(
                     case, lambda s: replace(s, parameter=s is not case.inputs[0] and s.dtype in FLOATS)
                 )
                 return self._mutator.made_finite(frozen if config.get("freezing") else case)
@@ -259,5 +325,14 @@ class Mixer:
         return tuple(sorted(numbers.union(self.focus.numbers if self.focus else ())))
 
 
-def _edit(choice: Random) -> int:
-    return choice.randrange(ENLARGE + 1, 1 << 31)
+def _once_more(made: Made, index: int, choice: Random) -> _Start:
+    """The larger a case is, the likelier it is cut down."""
+    shrinks = choice.random() < min((len(made.case.nodes) - 2) / 16, 0.6)
+    count = choice.choice(_MANY_EDITS[: 3 if shrinks else None])
+    edits = tuple(-seed_of_edit(choice) if shrinks else seed_of_edit(choice) for _ in range(count))
+    case = replace(made.case, seed=index % 10_000)
+    return _Start(Made(case, Genome((), (), KEPT), made.source, made.aims), edits)
+
+
+def _with_edits(made: Made, case: Case, edits: tuple[int, ...]) -> Made:
+    return dataclasses.replace(made, case=case, genome=made.genome._replace(edits=made.genome.edits + edits))

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Sequence
 from random import Random
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -26,38 +27,56 @@ ENLARGE = 0
 _MODULES = (calls, context, growth, operands, shapes)  # importing them fills WEIGHTS
 
 
+class Draft(NamedTuple):
+    case: Case
+    values: Values
+
+
+class Bias(NamedTuple):
+    """Edits favour the `thresholds` and `dtypes` that the code under test names."""
+
+    thresholds: tuple[int, ...] = ()
+    for_kernels: bool = False
+    dtypes: tuple[str, ...] = ()
+
+
+UNBIASED = Bias()
+
+
 class Mutator:
     def __init__(self, runner: Runner, dtypes: tuple[str, ...]) -> None:
         self._runner, self._dtypes = runner, dtypes
         self._parameters = functools.cache(self._read_parameters)
         self._edits = sorted(WEIGHTS, key=lambda edit: edit.__name__)
 
-    def apply(
-        self,
-        case: Case,
-        seeds: Sequence[int],
-        thresholds: tuple[int, ...] = (),
-        for_kernels: bool = False,
-        named_dtypes: tuple[str, ...] = (),
-    ) -> Case:
+    def apply(self, case: Case, seeds: Sequence[int], bias: Bias = UNBIASED) -> Case:
         """The same seeds make the same edits. A case that eager refuses stays as it is."""
-        if not seeds or not (values := self._values(case)):
+        if not seeds or not (draft := self.draft_of(case)):
             return case
-        if any(spec.data.fill is Fill.CAPTURED for spec in case.inputs):
-            drawn = with_data_like(case, values)
-            case, values = (drawn, like) if (like := self._values(drawn)) else (case, values)
-        weights = [(WEIGHTS_FOR_KERNELS if for_kernels else WEIGHTS)[edit] for edit in self._edits]
         for seed in seeds:
-            choice = Random(seed or f"{case.seed}/{len(case.nodes)}")
-            subject = Subject(
-                case, values, choice, self._dtypes, thresholds, self._parameters, for_kernels, named_dtypes
-            )
-            kinds = choice.choices(self._edits, weights, k=KINDS_TRIED)
-            if seed <= ENLARGE:
-                kinds = [context.many_repeats if seed == ENLARGE else growth.smaller]
-            tried = (self._edited(subject, kind) for kind in kinds)
-            case, values = next(filter(None, tried), (case, values))
-        return case
+            draft = self.step(draft, seed, bias)
+        return draft.case
+
+    def draft_of(self, case: Case) -> Draft | None:
+        """None if eager refuses the case."""
+        if not (values := self._values(case)):
+            return None
+        is_captured = any(spec.data.fill is Fill.CAPTURED for spec in case.inputs)
+        if is_captured and (like := self._values(drawn := with_data_like(case, values))):
+            return Draft(drawn, like)
+        return Draft(case, values)
+
+    def step(self, draft: Draft, seed: int, bias: Bias) -> Draft:
+        """With one more edit, if one fits."""
+        choice = Random(seed or f"{draft.case.seed}/{len(draft.case.nodes)}")
+        weights = WEIGHTS_FOR_KERNELS if bias.for_kernels else WEIGHTS
+        subject = Subject(
+            *draft, choice, self._dtypes, bias.thresholds, self._parameters, bias.for_kernels, bias.dtypes
+        )
+        kinds = choice.choices(self._edits, [weights[edit] for edit in self._edits], k=KINDS_TRIED)
+        if seed <= ENLARGE:
+            kinds = [context.many_repeats if seed == ENLARGE else growth.smaller]
+        return next(filter(None, (self._edited(subject, kind) for kind in kinds)), draft)
 
     def neighbours(self, case: Case) -> list[Case]:
         """One edit away, by every kind of edit. A guard most often misses another way to write the same calls."""
@@ -69,8 +88,8 @@ class Mutator:
         for edit in filter(WEIGHTS.get, self._edits) if values else ():
             for draw in range(DRAWS_OF_CALLS if edit.__module__ == calls.__name__ else 1):
                 subject = Subject(case, values, Random(f"{edit.__name__}/{draw}"), self._dtypes, (), self._parameters)
-                if (edited := self._edited(subject, edit)) and all(edited[0] != other for _, other in found):
-                    found.append((edit.__name__, edited[0]))
+                if (edited := self._edited(subject, edit)) and all(edited.case != other for _, other in found):
+                    found.append((edit.__name__, edited.case))
         return found
 
     def made_finite(self, case: Case) -> Case:
@@ -90,7 +109,7 @@ class Mutator:
                 return positive
         return case
 
-    def _edited(self, subject: Subject, edit: Edit) -> tuple[Case, Values] | None:
+    def _edited(self, subject: Subject, edit: Edit) -> Draft | None:
         for _ in range(TRIES_PER_KIND):
             with contextlib.suppress(NothingToEdit, InputError):
                 case = files.checked(edits.pruned(edit(subject)))
@@ -99,7 +118,7 @@ class Mutator:
                     # A result that is all NaN hides every fault, so only an edit that is meant to may bring one.
                     spoils = _is_finite(subject.case, subject.values) and not _is_finite(case, values)
                     if not spoils or traits.has(case, "non-finite data") or subject.chance(0.05):
-                        return case, values
+                        return Draft(case, values)
         return None
 
     def _values(self, case: Case) -> Values:
@@ -112,6 +131,10 @@ class Mutator:
         with contextlib.suppress(WorkerLost):
             return self._runner.executor.run(ReadParameters(name))
         return ()
+
+
+def seed_of_edit(choice: Random) -> int:
+    return choice.randrange(ENLARGE + 1, 1 << 31)
 
 
 def with_data_like(case: Case, values: Values) -> Case:

@@ -3,30 +3,41 @@
 import functools
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from fuzzer.model.case import Case
-from fuzzer.model.decisions import DECOMPOSITION, LOWERING, STAGES
+from fuzzer.model.decisions import CODE_GENERATION, DECOMPOSITION, LOWERING, SCHEDULING, STAGES
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
-from fuzzer.model.passes import PassSurvey, Target
+from fuzzer.model.passes import BELOW_THE_PASSES, HORIZONTAL_FUSION, VERTICAL_FUSION, PassSurvey, Target
 from fuzzer.model.requests import SurveyPass
-from fuzzer.model.vocabulary import OPTION_GROUPS
+from fuzzer.model.vocabulary import OPTION_GROUPS, device_kind, is_narrowed
 from fuzzer.runner.runner import Runner
-from fuzzer.sources.generator import CORPUS, EXAMPLES, OPERATORS, PATTERNS, RECIPES, Generator, Selection
+from fuzzer.sources import bank
+from fuzzer.sources.generator import BANK, CORPUS, EXAMPLES, OPERATORS, PATTERNS, RECIPES, Generator, Selection
+from fuzzer.sources.sweep import Sweep
 from oracles import Kind
 
 RARE_SWEEPS = 3  # a recipe's case is often a near miss
 NAMED_SWEEPS = 3
+MOST_LEADS = 48
+_OF_ANY_KERNEL = (LOWERING, SCHEDULING, CODE_GENERATION, VERTICAL_FUSION, HORIZONTAL_FUSION)
 
 
 class Stock:
     """`patterns`, `operators` and `seeds` go by a genome's source, and `shares` by the kind of source.
 
-    `sweep` has the patterns that a run starts by going through.
+    `leads` are the bank's seeds for torch's `functions`. They come before all other cases.
     """
 
     def __init__(
-        self, runner: Runner, selection: Selection, corpus: Sequence[Entry] = (), examples: Sequence[Case] = ()
+        self,
+        runner: Runner,
+        selection: Selection,
+        corpus: Sequence[Entry] = (),
+        examples: Sequence[Case] = (),
+        functions: Sequence[str] = (),
     ) -> None:
         self._runner, self._selection = runner, selection
         self._named = (*selection.passes, *selection.custom)
@@ -38,13 +49,12 @@ class Stock:
         self.operators = self._weigh_operators()
         self.seeds = {f"{EXAMPLES} {i}": case for i, case in enumerate(examples)}
         self.seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
+        self.stages = frozenset(name for name in self.generator.aims | {*selection.passes} if name in BELOW_THE_PASSES)
+        banked = {f"{BANK} {i}": case for i, case in enumerate(self._banked(functions))}
+        self.leads = list(banked)[:MOST_LEADS] if functions else []
+        self.seeds |= banked
         self.shares = self._weigh_sources()
-        likeliest = sorted(filter(self._is_promising, self.patterns), key=self.patterns.__getitem__)
-        self.sweep = [*{source.split(" ", 2)[2]: source for source in likeliest}.values()][::-1]
-        self.sweep *= NAMED_SWEEPS if self._named else 1
-        self.sweep *= PATTERNS in self.shares and not selection.custom
-        if RECIPES in self.shares and not (self._named or selection.families):
-            self.sweep += [f"{RECIPES} {aim}" for aim in self.generator.rare_aims] * RARE_SWEEPS
+        self.sweep = self._plan_sweep()
 
     @property
     def passes_with_patterns(self) -> set[str]:
@@ -60,6 +70,29 @@ class Stock:
             )
         except WorkerLost:
             return PassSurvey()  # a pass that ends its worker does so again in its first case
+
+    def _plan_sweep(self) -> Sweep:
+        selection, sources = self._selection, dict[Rewrite, str]()
+        if PATTERNS in self.shares and not selection.custom:
+            likeliest = sorted(filter(self._is_promising, self.patterns), key=self.patterns.__getitem__)
+            sources = {Rewrite(*source.split(" ")[2:]): source for source in likeliest}
+        opening = [*sources.values()][::-1] * (NAMED_SWEEPS if self._named else 1)
+        if RECIPES in self.shares and not (self._named or selection.families):
+            opening += [f"{RECIPES} {aim}" for aim in self.generator.rare_aims] * RARE_SWEEPS
+            sources |= {Rewrite(aim): f"{RECIPES} {aim}" for aim in sorted(self.generator.aims) if aim}
+        targets = self._runner.catalog.targets
+        return Sweep(opening, {source: each for each, source in sources.items() if not targets[each.name].switch})
+
+    def _banked(self, functions: Sequence[str]) -> list[Case]:
+        """On the run's own devices. Without `functions`, all of them serve a run that is for any operator's kernels."""
+        selection, catalog = self._selection, self._runner.catalog
+        is_wanted = selection.generates_code and self.stages and (BANK in selection.families or not selection.families)
+        is_general = not selection.patterns and not self.stages.isdisjoint(_OF_ANY_KERNEL)
+        if not is_wanted or is_narrowed(selection.dtypes) or not (functions or is_general):
+            return []
+        cases = bank.shipped().leading_to(functions) if functions else bank.shipped().cases
+        devices = {device_kind(device): device for device in filter(catalog.runs_kernels, selection.devices)}
+        return [replace(case, device=devices[kind]) for case in cases if (kind := device_kind(case.device)) in devices]
 
     def _weigh_operators(self) -> dict[str, float]:
         """An empty operator stands for any."""
@@ -118,9 +151,10 @@ class Stock:
         names_operators = any(name[-1] != " " for name in self.operators)
         shares = {
             RECIPES: (35.0 if names_operators else 70.0)
-            * bool(not families or families - {PATTERNS, OPERATORS, CORPUS}),
+            * bool(not families or families - {PATTERNS, OPERATORS, BANK, CORPUS}),
             OPERATORS: (200.0 if names_operators else 12.0 + 28.0 * bool(self._named)) * bool(self.operators),
             PATTERNS: (named if self._named else 24.0) * bool(self.patterns),
+            BANK: (60.0 if self._named else 14.0) * (BANK in kinds),
             CORPUS: 4.0 * (CORPUS in kinds),
         }
         if EXAMPLES in kinds and not self._selection.examples:

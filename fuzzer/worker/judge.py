@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 from fuzzer.model import datasets
 from fuzzer.model.case import Case
-from fuzzer.model.operators import may_draw, name_of
+from fuzzer.model.operators import may_draw
 from fuzzer.model.outcomes import GAP, IN_EAGER, Failure, Origin, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
-from fuzzer.model.traits import STRIDED, has
 from fuzzer.model.vocabulary import FAKE_CUDA, is_gpu
 from fuzzer.torch_internals.hooking import branches, signs
 from fuzzer.torch_internals.hooking.explanation import region_of
@@ -26,7 +25,7 @@ from fuzzer.torch_internals.hooking.recording import Recording
 from fuzzer.torch_internals.interpreting.conditions import Conditions, OutOfBounds
 from fuzzer.torch_internals.running import program, routes
 from fuzzer.torch_internals.stages import scouting
-from fuzzer.worker import activity, calls, crashes, explaining
+from fuzzer.worker import activity, calls, crashes, device_gaps, explaining
 from fuzzer.worker.kernel_checks import KernelChecks
 from fuzzer.worker.oracle_time import OracleTime
 from oracles import Kind, Status, Verdict
@@ -37,8 +36,6 @@ from oracles.verdict import NUMERIC, PASSED
 Function = Callable[..., Any]
 FEW_NODES = 3
 _DEPENDS_ON_DATA = re.compile("PendingUnbackedSymbolNotFound|DynamicOutputShapeException|DataDependentOutputException")
-_WITH_STATISTICS = re.compile(r"(_|native_)\w*(batch|layer|group)_norm")
-_WITH_OWN_LAYOUT = re.compile("^pad$|ion_pad|unpool")
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
 
 
@@ -61,6 +58,10 @@ def judge(probe: Probe, earlier: Compiled | None = None) -> Outcome:
     outcome = _judge(probe, earlier)
     if probe.route < Route.DYNAMO and outcome.failure and _DEPENDS_ON_DATA.match(outcome.failure.detail):
         return _judge(dataclasses.replace(probe, route=Route.DYNAMO), None)
+    is_hidden = probe.screening and outcome.detail.startswith(device_gaps.DIFFERS)
+    if is_hidden and (part := device_gaps.comparable_part(probe.case)):
+        rest = _judge(dataclasses.replace(probe, case=part), None)
+        return dataclasses.replace(rest, variant=rest.variant or part) if rest.failure else outcome
     return outcome
 
 
@@ -156,8 +157,8 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
     """Why what the oracles saw says nothing about torch."""
     if verdict.status is Status.PASSED:
         return routes.left_to_eager(probe.route)
-    if probe.case.device == FAKE_CUDA and failure and (difference := _between_devices(probe.case, failure)):
-        return f"{GAP}eager runs on the CPU, which differs from CUDA in {difference}"
+    if probe.case.device == FAKE_CUDA and failure and (difference := device_gaps.difference(probe.case, failure)):
+        return difference
     if verdict.error is None:
         return None
     if probe.case.device == FAKE_CUDA and verdict.failed and (gap := crashes.gap_of(verdict.error)):
@@ -168,16 +169,6 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
         return "the rewritten graph can only run as generated code"
     declines = crashes.is_deliberate(verdict.error) and not (failure.event or failure.inside)
     return f"torch declines to compile it: {verdict.detail}" if declines else None
-
-
-def _between_devices(case: Case, failure: Failure) -> str:
-    if failure.kind is Kind.ACCEPTS_INVALID and "ZeroDivisionError" in failure.detail:
-        return "dividing an integer by zero"
-    names = [name_of(node) for node in case.nodes]
-    if failure.kind is Kind.STRIDE and any(map(_WITH_OWN_LAYOUT.search, names)) and has(case, STRIDED):
-        return "the strides after padding or unpooling"
-    has_statistics = any(map(_WITH_STATISTICS.match, names))
-    return "the statistics that a norm returns" if has_statistics and failure.kind in (Kind.SHAPE, Kind.DTYPE) else ""
 
 
 def _failure_of(verdict: Verdict, probe: Probe, recording: Recording, guarded: bool) -> Failure | None:

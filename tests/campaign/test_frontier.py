@@ -29,11 +29,11 @@ def test_only_a_right_case_with_a_new_branch_is_kept_and_the_latest_comes_first(
     assert [frontier.parent(choice).nodes[0].op for _ in range(3)] == ["torch.exp"] * 3
 
 
-def test_a_worker_reports_the_branches_that_are_new_to_it(runner):
-    cases = [of("torch.cummin", 1)] * 3 + [of("torch.triu", 1)]
-    first, _, again, other = (runner.probe(case, Route.COMPILE, scouts=True).branches for case in cases)
-    assert any(jump.startswith("torch/_inductor/lowering.py:") for jump in first)
-    assert len(again) < len(other - first)
+def test_each_case_reports_its_own_branches(runner):
+    cases = [of("torch.cummin", 1)] * 2 + [of("torch.triu", 1)]
+    first, again, other = (runner.rehearse(case, launches=False, scouts=True).branches for case in cases)
+    assert any(jump.startswith("torch/_inductor/lowering.py:") for jump in again - other)
+    assert len(again - first) < len(other - first)
 
 
 def test_an_index_that_is_wrong_only_at_other_sizes_is_shown_by_a_call_with_those(monkeypatch):

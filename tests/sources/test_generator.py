@@ -11,8 +11,9 @@ from fuzzer.model.routes import screening_route
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Setting
 from fuzzer.sources.draw import Draw, seeded
 from fuzzer.sources.generator import Generator, Selection
-from fuzzer.sources.mixer import SWEEP_EVERY, Mixer
+from fuzzer.sources.mixer import Mixer
 from fuzzer.sources.recipes import family_names
+from fuzzer.sources.sweep import EVERY
 from fuzzer.torch_internals.running import program
 from oracles.observation import observe
 
@@ -117,7 +118,7 @@ def test_a_bad_selection_names_its_cause(runner, selection, message):
 
 def test_a_run_starts_with_a_case_for_each_rare_default_pass(runner):
     mixer = Mixer(runner, Selection(BOTH))
-    rare, sweep = set(mixer._generator.rare_aims), mixer._stock.sweep
-    slots = [number * SWEEP_EVERY + 1 for number, source in enumerate(sweep) if source.startswith("recipes")]
+    rare, sweep = set(mixer._generator.rare_aims), mixer._stock.sweep.opening
+    slots = [number * EVERY + 1 for number, source in enumerate(sweep) if source.startswith("recipes")]
     assert rare >= {"qcat", "remove_assert_ops"} and "batch_linear" not in rare
     assert {aim for index in slots for aim in mixer.case(0, index).aims} == rare

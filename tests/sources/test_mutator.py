@@ -6,7 +6,7 @@ from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources.examples import seeds_of
 from fuzzer.sources.generator import Selection
 from fuzzer.sources.mixer import Mixer
-from fuzzer.sources.mutator import ENLARGE, Mutator
+from fuzzer.sources.mutator import ENLARGE, Bias, Mutator
 from tests.cases import call, case_of, relu_of_addmm, tensor
 
 
@@ -63,7 +63,7 @@ def test_a_scale_for_all_becomes_one_for_each_row_and_for_each_column(runner):
 
 def test_a_sample_for_kernels_gets_rows_for_vectors_and_a_batch_above_one(runner):
     case = case_of([tensor("x", 1, 4, 5), tensor("y", 1, 5, 5)], [call("z", "torch.bmm", "x", "y")])
-    mutants = [Mutator(runner, FLOATS).apply(case, [seed], for_kernels=True) for seed in range(1, 120)]
+    mutants = [Mutator(runner, FLOATS).apply(case, [seed], Bias(for_kernels=True)) for seed in range(1, 120)]
     shapes = [mutant.inputs[0].layout.shape for mutant in mutants if len(mutant.inputs[0].layout.shape) == 3]
     assert sum(columns > 16 for _, _, columns in shapes) >= 10
     assert sum(batch in (2, 3, 7) and rest == [4, 5] for batch, *rest in shapes) >= 3
@@ -86,7 +86,7 @@ def test_one_dtype_stays_that_dtype(runner):
 
 def test_an_enlarged_case_has_more_than_64_products_or_as_many_as_a_pass_names(runner):
     def products(thresholds, seed):
-        case = Mutator(runner, FLOATS).apply(relu_of_addmm(alpha=seed), [seed, ENLARGE], thresholds)
+        case = Mutator(runner, FLOATS).apply(relu_of_addmm(alpha=seed), [seed, ENLARGE], Bias(thresholds))
         return sum("addmm" in node.op for node in case.nodes)
 
     assert min(products((), seed) for seed in range(1, 5)) > 64

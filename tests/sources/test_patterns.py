@@ -74,7 +74,7 @@ def test_attention_patterns_fire_on_their_own_examples(runner):
     patterns = ("_sfdp_pattern_1", "_sfdp_pattern_5", "_sfdp_pattern_14")
     for pattern in patterns:
         for key in range(1, 9):
-            case = mixer._rebuilt(Genome((key,), (), f"patterns cpu fuse_attention {pattern}"), 0).case
+            case = mixer._unedited(Genome((key,), (), f"patterns cpu fuse_attention {pattern}"), 0).case
             if not case.training and pattern not in fired:
                 fired.update(rewrite.pattern for rewrite in runner.probe(case, Route.TRACE, validates=False).fired)
     assert fired >= set(patterns)
@@ -84,7 +84,7 @@ def test_attention_patterns_fire_on_their_own_examples(runner):
 def test_a_pattern_that_trains_fires_though_its_mask_has_no_gradient(runner):
     mixer = Mixer(runner, Selection(dtypes=("float32",), passes=("fuse_attention",)))
     genomes = (Genome((key,), (), "patterns cpu fuse_attention _sfdp_pattern_6") for key in range(1, 9))
-    cases = (case for genome in genomes if (case := mixer._rebuilt(genome, 0).case).training)
+    cases = (case for genome in genomes if (case := mixer._unedited(genome, 0).case).training)
     outcomes = (runner.probe(case, Route.TRACE, validates=False) for case in cases)
     assert any("fuse_attention" in {rewrite.name for rewrite in outcome.fired} for outcome in outcomes)
 

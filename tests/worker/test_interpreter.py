@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from torch._inductor.codegen.triton import TritonKernel
 
 from fuzzer.model import files
-from fuzzer.model.case import Const, Data, Fill
+from fuzzer.model.case import Const, Data, Fill, Ref
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA, TEMPLATE_CONFIGS
 from fuzzer.report.repro import repro_script
@@ -170,3 +170,13 @@ def test_attention_in_training_gets_a_verdict_without_a_cuda_context(runner):
         call("y", "torch.matmul", "p", "v"),
     ]
     assert interpreted(runner, inputs, nodes, training=True).status is Status.PASSED
+
+
+def test_statistics_that_differ_between_the_devices_hide_no_fault_beside_them(here, plant):
+    nodes = [call("n", "torch.native_layer_norm", "x", [6], None, None, 1e-5), call("y", "torch.sin", "x")]
+    case = case_of([tensor("x", 4, 6, dtype="bfloat16")], nodes, device=FAKE_CUDA)
+    case = replace(case, outputs=(Ref("n", 1), Ref("y")))
+    assert "statistics" in here.probe(case, Route.COMPILE, screening=True).gap
+    plant(r"\.sin\(", ".cos(")
+    outcome = here.probe(case, Route.COMPILE, screening=True)
+    assert (outcome.failure.kind, outcome.variant.outputs) == (Kind.VALUES, (Ref("y"),))

@@ -31,8 +31,8 @@ def _shape(b: Builder, known: list[End]) -> Shape:
     return tuple(shape)
 
 
-@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=1.5)
-@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=6.0, needs_gpu=True)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=0.8)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=3.0, needs_gpu=True)
 def strands(b: Builder) -> None:
     known: list[End] = []
     b.dynamic_share = DYNAMIC_SHARE
@@ -45,6 +45,21 @@ def strands(b: Builder) -> None:
         if ends_rarely:
             end_rarely(s)
         give(s)
+
+
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=2.5)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=6.0, needs_gpu=True)
+def few_steps(b: Builder) -> None:
+    """So little surrounds the step that a fault is seldom hidden, and the case is cheap to judge and to shrink."""
+    b.dynamic_share, exact = DYNAMIC_SHARE, not is_narrowed(b.setting.dtypes)
+    s = Strand(b, [], _shape(b, []), b.detail.pick((*INTEGERS, "bool")) if b.form.chance(0.22) and exact else b.dtype)
+    extend(s, b.form.chance(0.3))
+    if exact and b.form.chance(0.3):
+        end_rarely(s)
+    else:
+        b.form.weighted({step: step.ways for step in STEPS if step.suits(s)}).write(s)
+        extend(s, b.form.chance(0.3))
+    give(s)
 
 
 @sketch("kernels", *(step.aim for step in STEPS if step.aim), weight=0.1, trains=False)

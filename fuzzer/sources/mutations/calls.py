@@ -4,7 +4,8 @@ import math
 
 from msgspec.structs import replace
 
-from fuzzer.model.case import CONTAINERS, Arg, Case, Const, Input, Layout, ListOf, Node, Ref, Slice, to_arg
+from fuzzer.model import edits
+from fuzzer.model.case import CONTAINERS, Arg, Case, Const, Input, Layout, ListOf, Node, Ref, Slice, TupleOf, to_arg
 from fuzzer.model.operators import is_custom, mutates, name_of, spelling_of
 from fuzzer.model.traits import leading_parameters, without_keyword
 from fuzzer.model.vocabulary import ITEM_BYTES, NON_FINITE
@@ -16,6 +17,15 @@ _RELATIVES = (
     ("add", "sub"), ("mul", "div"), ("mul", "truediv"), ("amax", "amin"), ("maximum", "minimum"), ("sum", "mean"),
     ("eq", "ne"), ("gt", "ge"), ("lt", "le"), ("sqrt", "rsqrt"), ("softmax", "log_softmax"), ("view", "reshape"),
     ("silu", "gelu"), ("sigmoid", "tanh"), ("floor", "ceil"), ("round", "trunc"), ("var", "std"), ("sin", "cos"),
+)  # fmt: skip
+_WITH_INDICES = ("max", "min", "cummax", "cummin")
+_KINDS = (
+    ("sum", "mean", "prod", "amax", "amin", "argmax", "argmin", "max", "min", "any", "all", "var", "logsumexp"),
+    ("cumsum", "cumprod", "cummax", "cummin", "logcumsumexp", "softmax", "log_softmax"),
+    ("add", "sub", "mul", "div", "pow", "floor_divide", "remainder", "fmod", "maximum", "minimum", "copysign", "atan2",
+     "eq", "ne", "lt", "le", "gt", "ge", "bitwise_and", "bitwise_xor", "logical_or"),
+    ("neg", "abs", "sign", "floor", "ceil", "round", "trunc", "frac", "sqrt", "rsqrt", "reciprocal", "exp", "expm1",
+     "log", "log1p", "sin", "tanh", "sigmoid", "erf", "relu", "signbit", "isnan"),
 )  # fmt: skip
 _WORDS = {"rounding_mode": ("floor", "trunc"), "approximate": ("tanh",)}
 # They choose a kernel or a place, or let a call read memory that the case does not describe.
@@ -167,7 +177,22 @@ def operand_order(s: Subject) -> Case:
     return s.with_node(_with(_with(node, first, node.args[second]), second, node.args[first]))
 
 
-@edit(1, for_kernels=2)
+@edit(0, for_kernels=12)
+def operator_of_its_kind(s: Subject) -> Case:
+    """Operators of one kind share most of their lowering and their kernels, and each has some lines of its own."""
+    nodes = (_as_function(node) for node in _editable(s) if not is_custom(node))
+    node, kind = s.pick([(node, kind) for node in nodes for kind in _KINDS if name_of(node) in kind])
+    kwargs = {key: arg for key, arg in node.kwargs.items() if key in ("dim", "keepdim")}
+    args = tuple(arg.items[0] if isinstance(arg, ListOf | TupleOf) and arg.items else arg for arg in node.args[:2])
+    changed = s.with_node(replace(node, op=f"torch.{(name := s.pick(kind))}", args=args, kwargs=kwargs))
+    is_pair = name in _WITH_INDICES and (len(args) > 1 or "dim" in kwargs)
+    used = {ref for user in s.case.nodes for ref in user.refs() if ref.name == node.name}
+    used |= {ref for ref in s.case.outputs if ref.name == node.name}
+    changed = edits.substituted(changed, {ref: Ref(ref.name, (ref.index or 0) if is_pair else None) for ref in used})
+    return replace(changed, outputs=tuple(dict.fromkeys((*changed.outputs, *[Ref(node.name, 1)] * is_pair))))
+
+
+@edit(1, for_kernels=0)
 def related_operator(s: Subject) -> Case:
     pairs = [(node, pair) for node in _editable(s) for pair in _RELATIVES if name_of(node) in pair]
     node, pair = s.pick(pairs)

@@ -37,7 +37,7 @@ def call_in_between(s: Subject) -> Case:
     return dataclasses.replace(s, case=edits.substituted(s.case, {ref: Ref(node.name)})).inserted(ref, node)
 
 
-@edit(2.5)
+@edit(2.5, for_kernels=6)
 def consumed_result(s: Subject) -> Case:
     """What takes an output for granted: its strides, its dtype, the sign of its zeros, or that it is one."""
     ref = s.pick([ref for ref in s.case.outputs if ref in s.tensors(floating=True)])

@@ -76,6 +76,9 @@ def size_for_kernels(s: Subject) -> Case:
     shape = s.pick([spec.layout.shape for spec in s.case.inputs if spec.layout.shape])
     place, new = -s.choice.randint(1, len(shape)), s.near_threshold(MAX_LONG_ELEMENTS) or s.pick(_FOR_KERNELS)
     only_that, everywhere = s.chance(0.5 if new > 1024 else 0.15), s.chance(0.6)
+    most = max(value.layout.shape.count(shape[place]) for value in s.values.values())
+    if new**most > MAX_ELEMENTS and most > shape.count(shape[place]):  # as in an outer product
+        raise NothingToEdit
 
     def changed(layout: Layout) -> Layout:
         if len(layout.shape) < -place or layout.shape[place] != shape[place] or not (everywhere or s.chance(0.5)):

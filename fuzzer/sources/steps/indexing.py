@@ -50,7 +50,7 @@ def buckets(s: Strand) -> None:
     s.to(s.torch.bucketize(s.x, edges, right=s.chance(0.5)), dtype="int64")
 
 
-@step(3, NUMBERS, growth=3)
+@step(3, NUMBERS, growth=3, ways=3)
 def accumulation(s: Strand) -> None:
     dim = s.dim()
     size, count = s.shape[dim], _count(s, dim)
@@ -67,7 +67,7 @@ def accumulation(s: Strand) -> None:
     s.to(s.pick(ways)())
 
 
-@step(4, NUMBERS)
+@step(4, NUMBERS, ways=3)
 def partial_update(s: Strand) -> None:
     dim, target = s.dim(), _own(s)
     span, length = s.span(dim)
@@ -83,7 +83,7 @@ def partial_update(s: Strand) -> None:
     s.to(target)
 
 
-@step(2.5, NUMBERS, ties=True)
+@step(2.5, NUMBERS, ties=True, ways=3)
 def update_from_itself(s: Strand) -> None:
     """The new values are computed from other elements of the same tensor, so they need a buffer of their own."""
     dim, target = s.dim(), _own(s)

@@ -29,7 +29,7 @@ def turned_operand(s: Strand) -> None:
     s.to(s.x + turned if s.chance(0.6) else s.x * turned)
 
 
-@step(4, NUMBERS, low=2)
+@step(4, NUMBERS, low=2, ways=8)
 def several_readers(s: Strand) -> None:
     names = ["sum", "sum", "amax", "mean" if s.dtype in FLOATS else "amin"]
     if not is_narrowed(s.b.setting.dtypes):
@@ -42,7 +42,7 @@ def several_readers(s: Strand) -> None:
         s.b.give(s.x.transpose(0, -1).contiguous() if s.chance(0.5) else s.x.flatten() + s.mate([s.numel]))
 
 
-@step(1.5, FLOATS)
+@step(1.5, FLOATS, ways=2)
 def norm_then_blocks(s: Strand) -> None:
     """A reduction over each row, and then one over each block of the row."""
     size = s.shape[-1]

@@ -5,7 +5,7 @@ from fuzzer.sources.sketch import DEVICE
 from fuzzer.sources.steps.strand import NUMBERS, Strand, step
 
 
-@step(2, NUMBERS)
+@step(2, NUMBERS, ways=2)
 def size_as_operand(s: Strand) -> None:
     size = s.x.size(s.dim())
     ways = (
@@ -25,7 +25,7 @@ def size_as_operand(s: Strand) -> None:
     s.to(s.pick(uses)())
 
 
-@step(0.8, NUMBERS)
+@step(0.8, NUMBERS, ways=2)
 def past_32_bits(s: Strand) -> None:
     """Positions and sizes grow past 2³¹ and come back. Inductor narrows them to 32 bits where its bounds allow that."""
     size, large = s.x.size(-1), 2 ** s.pick((29, 30, 31, 32)) + s.pick((0, -1, -3, 1))

@@ -107,7 +107,7 @@ class Strand:
 class StepKind:
     """It makes the end at most `growth` times as large. One that `ties` has gradients that are open among equals.
 
-    `aim` is a pass that nothing else reaches.
+    `aim` is a pass that nothing else reaches. `ways` says how many cases it takes to try it, against a plain step.
     """
 
     write: Callable[[Strand], None]
@@ -117,6 +117,7 @@ class StepKind:
     growth: int
     ties: bool
     aim: str
+    ways: float
 
     def suits(self, s: Strand) -> bool:
         fits = s.dtype in self.dtypes and s.rank in self.ranks
@@ -135,6 +136,7 @@ def step(
     growth: int = 1,
     ties: bool = False,
     aim: str = "",
+    ways: float = 1.0,
 ) -> Callable[[Callable[[Strand], None]], None]:
     """Registers a step for ends of these dtypes, and of ranks from `low` to `high`."""
-    return lambda write: STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties, aim))
+    return lambda write: STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties, aim, ways))

@@ -1,9 +1,11 @@
 """Steps in which one tensor is read and updated several times. The scheduler has to keep all of that in order."""
 
+import functools
 from typing import Any
 
 from fuzzer.model.case import Const
 from fuzzer.model.vocabulary import FLOATS
+from fuzzer.sources import sketch
 from fuzzer.sources.sketch import DEVICE, own_operator, plain
 from fuzzer.sources.steps.strand import NUMBERS, Strand, step
 
@@ -20,15 +22,19 @@ class _Timeline:
         self.s, self.dim = s, s.pick((0, s.dim() % s.rank))
         self.target = plain(s.b, s.shape, s.dtype) if s.chance(0.65) else s.x + s.x
         size = s.shape[self.dim]
-        count = s.pick((size, s.upto(size), s.upto(3 * size, size)))
+        count = s.upto(3 * size, size + 1) if s.chance(0.6) else s.pick((size, s.upto(size)))
         self.picked = s.sized(self.dim, count)
         positions = s.torch.arange(count, device=DEVICE)
-        ways = (lambda: s.indices([count], size), lambda: positions % size, lambda: positions // 2 % size)
-        self.index = s.pick(ways)()
+        ways = {lambda: s.indices([count], size): 1, lambda: positions % size: 2, lambda: positions // 2 % size: 1}
+        self.index = s.b.detail.weighted(ways)()
+        self.common = functools.cache(s.mate)
         self.seen: dict[tuple[int, ...], list[Any]] = {s.shape: [s.x]}
+        self.indexed_share = s.pick((0.1, 0.5, 0.9))
 
     def operand(self, shape: tuple[int, ...]) -> Any:
-        return self.s.pick(self.seen[shape]) if shape in self.seen and self.s.chance(0.5) else self.s.mate(shape)
+        if self.s.chance(0.65):
+            return self.common(shape)
+        return self.s.pick(self.seen[shape]) if shape in self.seen and self.s.chance(0.7) else self.s.mate(shape)
 
     def elsewhere(self) -> Any:
         """The tensor's values, each at another position."""
@@ -40,22 +46,27 @@ class _Timeline:
 
     def read(self) -> None:
         s = self.s
-        if s.chance(0.5):
+        if s.chance(self.indexed_share):
             shape, value = self.picked, self.target[s.at(self.dim, self.index)]
         else:
             shape, value = s.shape, self.elsewhere() if s.chance(0.6) else self.target
         result = value + self.operand(shape)
         self.seen.setdefault(shape, []).append(result)
-        if s.chance(0.7):
+        if s.chance(0.85):
             s.b.give(result.contiguous())
 
     def update(self) -> None:
         s, target, dim, index = self.s, self.target, self.dim, self.index
         spread = [1] * dim + [-1] + [1] * (s.rank - dim - 1)
-        ways = [
+        by_index = [
             lambda: target.index_add_(dim, index, self.operand(self.picked)),
+            lambda: sketch.call(
+                s.b, "aten.index_put_.default", target, [*[None] * dim, index], self.operand(self.picked), True
+            ),
             lambda: target.scatter_add_(dim, index.view(*spread).expand(*self.picked), self.operand(self.picked)),
             lambda: target.index_fill_(dim, index, s.number()),
+        ]
+        others = [
             lambda: getattr(target, s.pick(("add_", "sub_", "mul_", "copy_")))(self.elsewhere()),
             lambda: getattr(target, s.pick(("add_", "mul_", "copy_")))(self.operand(s.shape)),
             lambda: target.masked_fill_(self.elsewhere() > 0, s.number()),
@@ -64,7 +75,7 @@ class _Timeline:
             self._update_through_view,
             self._update_by_kernel,
         ]
-        s.pick(ways)()
+        s.pick(by_index if s.chance(self.indexed_share) else others)()
 
     def _update_distinct(self) -> None:
         s, size = self.s, self.s.shape[self.dim]
@@ -103,7 +114,7 @@ class _Timeline:
             target[s.at(self.dim, span)].add_(self.operand(s.sized(self.dim, length)))
 
 
-@step(4, NUMBERS, growth=3, ties=True)
+@step(4, NUMBERS, growth=3, ties=True, ways=16)
 def reads_and_updates(s: Strand) -> None:
     timeline = _Timeline(s)
     turns = [timeline.read, timeline.update, *(s.pick((timeline.read, timeline.update)) for _ in range(s.upto(2, 0)))]
@@ -112,7 +123,7 @@ def reads_and_updates(s: Strand) -> None:
     s.to(timeline.target if s.chance(0.5) else s.pick(timeline.seen[s.shape]))
 
 
-@step(1.5, FLOATS)
+@step(1.5, FLOATS, ways=5)
 def running_statistic(s: Strand) -> None:
     """A buffer is read and then updated. Backward needs what was computed from its old values."""
     buffer = plain(s.b, s.shape[-1:], s.dtype)

@@ -138,7 +138,7 @@ def keeps_contracts(case: Case) -> bool:
 
     if not (collectives.is_sound(case) and _freezes_weights(case)):
         return False
-    if case.has_lambdas and not _runs_both_branches(run):
+    if any(node.op == "torch.cond" for node in case.nodes) and not _runs_both_branches(run):
         return False
     return not any(map(is_custom, case.nodes)) or contracts.are_kept(run)
 

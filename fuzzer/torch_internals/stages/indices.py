@@ -130,12 +130,15 @@ def difference(
     for point in _points(symbols, ranges, sizes or {}, most):
         with contextlib.suppress(_Undefined, ZeroDivisionError):
             old = _value(before, point, is_reference=True)
-            where = ", ".join(f"{symbol} = {value}" for symbol, value in point.items()) or "any variables"
             if is_bound and not after.lower <= old <= after.upper:
-                return f"`{shown}` is taken to lie in [{after.lower}, {after.upper}]: with {where}, it is {old}"
+                return f"`{shown}` is taken to lie in [{after.lower}, {after.upper}]: with {_shown(point)}, it is {old}"
             if not is_bound and old != (new := _value(after, point, is_reference=False)):
-                return f"`{shown}` became `{after}`: with {where}, one is {old} and the other {new}"
+                return f"`{shown}` became `{after}`: with {_shown(point)}, one is {old} and the other {new}"
     return ""
+
+
+def _shown(point: Mapping[Any, int]) -> str:
+    return ", ".join(f"{symbol} = {value}" for symbol, value in point.items()) or "any variables"
 
 
 def _points(

@@ -1,15 +1,14 @@
 """Watches a compilation for what to try next: branches that are new, and sizes at which an index goes wrong."""
 
-import functools
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
-from fuzzer.model.decisions import Function, generates_code
+from fuzzer.model.decisions import Function, is_below
 from fuzzer.model.events import Arc, jump_name
 from fuzzer.torch_internals.hooking.branches import hide_from_dynamo
 from fuzzer.torch_internals.hooking.recording import Observer, Recording
@@ -18,27 +17,29 @@ from fuzzer.torch_internals.stages import indices
 _HOME = os.path.dirname(os.path.dirname(torch.__file__)) + os.sep
 # Following lines is slow, and a few small functions have most of the calls.
 CALLS_FOLLOWED = 24
+_ALSO_FOLLOWED = ("torch/_inductor/utils.py", "torch/_functorch/partitioners.py")
+_known: dict[int, tuple[CodeType, Function | None]] = {}  # by id, since a code object is slow to hash
 
 
-@functools.cache
-def _known(code: CodeType) -> tuple[Function, set[Arc]] | None:
-    """With the jumps that this process has reported."""
+def _function_of(code: CodeType) -> Function | None:
     file = code.co_filename.removeprefix(_HOME)
-    return (Function(file, code.co_qualname), set()) if generates_code(file) else None
+    return Function(file, code.co_qualname) if is_below(file) or file in _ALSO_FOLLOWED else None
 
 
 def scout(recording: Recording, has_symbols: bool) -> Observer:
     """A program with fixed sizes runs through all of each index, so only one that `has_symbols` has those checked."""
-    calls = Counter[CodeType]()
+    calls, taken = Counter[int](), defaultdict[str, set[Arc]](set)
 
     def on_call(frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
-        if (known := _known(code := frame.f_code)) is None:
+        if (known := _known.get(key := id(frame.f_code))) is None:
+            known = _known[key] = frame.f_code, _function_of(frame.f_code)
+        if (function := known[1]) is None:
             return None
-        (function, jumps), last = known, frame.f_lineno
         check = indices.size_finder(function, frame) if has_symbols else None
-        calls[code] += 1
-        if calls[code] > CALLS_FOLLOWED and not check:
+        calls[key] += 1
+        if calls[key] > CALLS_FOLLOWED and not check:
             return None
+        jumps, last = taken[function.file], frame.f_lineno
 
         def on_line(frame: FrameType, event: str, result: Any) -> Callable[..., Any]:
             nonlocal last
@@ -46,7 +47,7 @@ def scout(recording: Recording, has_symbols: bool) -> Observer:
             if jump not in jumps:
                 jumps.add(jump)
                 recording.branches.add(jump_name(function.file, jump))
-            if event == "return" and check and (sizes := check(result)):
+            if check and event == "return" and (sizes := check(result)):
                 recording.suspect_sizes.append(sizes)
             return on_line
 
@@ -56,4 +57,4 @@ def scout(recording: Recording, has_symbols: bool) -> Observer:
 
 
 hide_from_dynamo(scout.__code__)
-hide_from_dynamo(_known.__wrapped__.__code__)
+hide_from_dynamo(_function_of.__code__)
