@@ -210,9 +210,8 @@ class Campaign:
                 return functools.partial(self._screen, picks)
             case Work.TRIAGE:
                 if pending := self._intake.take():
-                    return functools.partial(
-                        self._intake.investigate, pending, Effort(1, self._schedule.shrink_seconds)
-                    )
+                    effort = Effort(1, self._schedule.shrink_seconds, until=self._schedule.latest_end)
+                    return functools.partial(self._intake.investigate, pending, effort)
                 return functools.partial(self._revisit, self._untriaged.popleft()) if self._untriaged else None
             case Work.CORPUS:
                 return functools.partial(self._replay, self._referee.entries.popleft())

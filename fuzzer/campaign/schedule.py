@@ -70,6 +70,10 @@ class Schedule:
         return min(SHRINK_SECONDS, max(left - self._closing, self._closing)) if left < math.inf else 10 * SHRINK_SECONDS
 
     @property
+    def latest_end(self) -> float:
+        return self._deadline + OVERTIME_SECONDS
+
+    @property
     def batch_size(self) -> int:
         """How many cases are compiled together. The end of a run loses those that are under way."""
         return int(min(max(min(self.left, self._seconds / 4) / SECONDS_LEFT_PER_CASE, 1), MAX_BATCH))

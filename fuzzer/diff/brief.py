@@ -11,7 +11,7 @@ from fuzzer.diff.texts import TextBlock
 from fuzzer.model.case import Case
 from fuzzer.model.decisions import is_below
 from fuzzer.model.entries import Entry
-from fuzzer.model.events import Rewrite, jumps_in
+from fuzzer.model.events import Arc, Rewrite, jumps_in
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import Tracing
 from fuzzer.model.routes import Route
@@ -92,14 +92,15 @@ class Brief:
         seen = [[h.places or (h.within and is_below(b.file)) for h in (b.added, b.removed)] for b in self.blocks]
         return next((side for side in (0, 1) if all(pair[side] for pair in seen)), None)
 
-    def runs_a_changed_line(self, features: Collection[str]) -> bool:
-        """On either side. The base's jumps have BEFORE in front of them."""
-        return any(
-            end in half.places
+    def jumps_to_the_change(self, features: Collection[str], slack: int = 0) -> set[tuple[str, Arc]]:
+        """Those that end on a changed line, or up to `slack` lines above one. The base's files start with BEFORE."""
+        return {
+            (file, jump)
             for block in self.blocks
-            for mark, half in (("", block.added), (BEFORE, block.removed))
-            for _, end in jumps_in(mark + block.file, features)
-        )
+            for file, half in ((block.file, block.added), (BEFORE + block.file, block.removed))
+            for jump in jumps_in(file, features)
+            if any(jump[1] + step in half.places for step in range(slack + 1))
+        }
 
     def may_have_run(self, head: Outcome) -> bool:
         return bool(head.branches) or not self.tracing[0].spans

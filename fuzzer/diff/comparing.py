@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -44,7 +45,9 @@ class Comparer:
 
     def probe(self, case: Case, route: Route, is_small: bool = False) -> Outcome:
         tracing, options = self._brief.tracing_for(case, route), _SCREENING | {"keeps_code": bool(self._brief.texts)}
+        began = time.monotonic()
         head = self._head.probe(case, route, coverage=self._coverage, tracing=tracing[0], **options)
+        head = dataclasses.replace(head, seconds=time.monotonic() - began)
         base = probed(self._base, case, route, tracing=tracing[1], **options)
         return self._settled(case, route, head, base, is_altered(head, base), is_small)
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections import defaultdict, deque
+import math
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
@@ -51,6 +52,8 @@ CASES_BEFORE_GROWTH = 20
 ALTERED_WEIGHT, ENTERED_WEIGHT, NEARBY_WEIGHT = 8.0, 0.4, 0.15
 # Fresh cases weigh as much as a few small ones with a rare branch each, so poor leads do not take the time.
 FRESH_WEIGHT = 0.3
+# A case weighs up to so many times more if few others take its way through the change, or through the lines above it.
+RAREST_WEIGHT, LINES_OF_APPROACH = 6.0, 4
 EPOCH = 8  # the guidance has to learn within the first minute
 
 
@@ -89,6 +92,7 @@ class Reviewer:
         self._mixer.prospects = Prospects() if brief.lies_below and plan.cases is None and plan.search.guided else None
         self.sample = CompileSample(runner.catalog, plan.is_limited, every=1, batches=bool(brief.blocks or brief.texts))
         self._comparer = Comparer(brief, runner, self._causes, self._tally, plan.search.coverage, self._note)
+        self._approaches = Counter[object]()
         self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
@@ -121,11 +125,15 @@ class Reviewer:
             features = features_of(outcome, self._mixer.under_test | made.aims)
             return Lesson(made.genome if is_right and is_cheap else None, features)
         features = outcome.branches - {RIGHT_NUMBERS}
-        weight = 1.0 if self._brief.runs_a_changed_line(features) else ENTERED_WEIGHT
+        weight = 1.0 if self._brief.jumps_to_the_change(features) else ENTERED_WEIGHT
         if ALTERED in features:
             facts = (*features, case.device, *traits_of(case), *(spec.dtype for spec in case.inputs))
             features, weight = features | {f"altered, with {fact}" for fact in facts}, ALTERED_WEIGHT
         is_timed = self._plan.cases is None and outcome.seconds > 0
+        if is_timed and (near := self._brief.jumps_to_the_change(features, LINES_OF_APPROACH)):
+            self._approaches.update(near)
+            counts = [self._approaches[jump] for jump in near]
+            weight *= min(math.sqrt(max(self._approaches.values()) / min(counts)), RAREST_WEIGHT)
         if is_timed and made.genome.source != KEPT:
             for source in {made.source, made.genome.source}:
                 self._mixer.returns.note(source, weight * bool(features), outcome.seconds)

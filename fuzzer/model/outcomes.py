@@ -107,7 +107,7 @@ class Outcome:
     code: tuple[str, ...] = ()  # each module that Inductor generated, if asked for
     decisions: tuple[Rewrite, ...] = ()  # those below the graph passes
     nearby: frozenset[str] = frozenset()  # the jumps in code that leads to what was traced
-    seconds: float = field(default=0.0, compare=False)  # that a rehearsal took
+    seconds: float = field(default=0.0, compare=False)  # that it took, in a review
 
     @property
     def gap(self) -> str:

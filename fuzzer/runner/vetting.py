@@ -25,14 +25,16 @@ _ABOUT_CPP = re.compile(r"CppCompileError|InvalidCxxCompiler")
 
 class Vetting:
     def __init__(self) -> None:
-        # Crashes from before code generation that a sound machine has shown. Shrinking meets each again and again.
+        # Crashes that a sound machine has shown. Shrinking meets each again and again.
         self._believed: set[str] = set()
 
     def probe(self, run: Run, probe: Probe, fresh: bool) -> Outcome:
         """The probe's outcome, or InputError with the cause if the machine cannot give one. `run` is on one machine."""
         outcome, doubted = self._attempt(run, probe, fresh)
         if doubted:  # the trouble may have passed before the trial
-            outcome, _ = self._attempt(run, probe, fresh)
+            first, (outcome, _) = outcome, self._attempt(run, probe, fresh)
+            if (complaint := _complaint(outcome)) and complaint == _complaint(first):
+                self._believed.add(complaint)
         if shortage := _shortage(outcome):
             detail = f"the machine ran short: {shortage}"
             return dataclasses.replace(outcome, status=Status.INCONCLUSIVE, failure=None, detail=detail)
@@ -56,7 +58,8 @@ class Vetting:
             _prove(run, device)  # or a case that the compiler wrongly accepts would look refused
         if not (compiles and failure and failure.kind is Kind.CRASH) or failure.origin is Origin.EAGER:
             return outcome, False
-        in_cpp = bool(_ABOUT_CPP.search(failure.detail))
+        if (in_cpp := _complaint(outcome)) in self._believed:
+            return outcome, False
         if in_cpp or failure.origin is Origin.GENERATED_CODE:
             _prove(run, "cpu" if in_cpp else device)
             return outcome, True
@@ -66,6 +69,12 @@ class Vetting:
         if sound:
             self._believed.add(failure.detail)
         return outcome, not sound
+
+
+def _complaint(outcome: Outcome) -> str | None:
+    """What the C++ compiler said, without the numbers that change as a case shrinks."""
+    detail = outcome.failure.detail if outcome.failure else ""
+    return re.sub(r"\d+", "", detail) if _ABOUT_CPP.search(detail) else None
 
 
 def _shortage(outcome: Outcome) -> str | None:

@@ -237,7 +237,7 @@ class Mixer:
     def _start_of(self, genome: Genome, index: int, more: tuple[int, ...] = ()) -> _Start | None:
         """None if its source gives nothing, as when the genome is from a run with other examples."""
         made = self._unedited(genome._replace(edits=()), index)
-        return made and _Start(self._edited(made, genome.edits), more)
+        return _Start(self._edited(made, genome.edits), more) if made else None
 
     def _unedited(self, genome: Genome, index: int) -> Made | None:
         if not genome.source:

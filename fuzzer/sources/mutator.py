@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple
@@ -20,6 +22,7 @@ from fuzzer.sources.mutations import calls, context, growth, operands, shapes
 from fuzzer.sources.mutations.subject import WEIGHTS, WEIGHTS_FOR_KERNELS, Edit, NothingToEdit, Subject
 
 KINDS_TRIED, TRIES_PER_KIND, DRAWS_OF_CALLS = 4, 4, 8
+MAX_BROADCAST = 1 << 19
 # In a list of edits, the one that makes a wide or deep graph. One below it cuts the case down, and one above it is the
 # seed of an ordinary edit.
 ENLARGE = 0
@@ -114,7 +117,10 @@ class Mutator:
             with contextlib.suppress(NothingToEdit, InputError):
                 case = files.checked(edits.pruned(edit(subject)))
                 is_new = case != subject.case and case.nodes and _keeps_replicas(subject.case, case)
-                if is_new and (values := self._values(case)):
+                is_huge = subject.for_kernels and _broadcast_size(case) > max(
+                    _broadcast_size(subject.case), MAX_BROADCAST
+                )
+                if is_new and not is_huge and (values := self._values(case)):
                     # A result that is all NaN hides every fault, so only an edit that is meant to may bring one.
                     spoils = _is_finite(subject.case, subject.values) and not _is_finite(case, values)
                     if not spoils or traits.has(case, "non-finite data") or subject.chance(0.05):
@@ -150,6 +156,16 @@ def _keeps_replicas(old: Case, new: Case) -> bool:
     """A pass may rely on a value that is the same on all ranks, and no graph says which those are."""
     same = {item.name for item in old.definitions()} - collectives.varying(old) if old.ranks else set()
     return same.isdisjoint(collectives.varying(new))
+
+
+def _broadcast_size(case: Case) -> int:
+    """A long row and a long column give a result that takes seconds just to compute."""
+    sizes = [0]
+    for first, second in itertools.combinations({spec.layout.shape for spec in case.inputs}, 2):
+        dims = list(itertools.zip_longest(first[::-1], second[::-1], fillvalue=1))
+        if all(min(dim) in (1, max(dim)) for dim in dims):
+            sizes.append(math.prod(map(max, dims)))
+    return max(sizes)
 
 
 def _needs_gpu(case: Case) -> bool:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from fuzzer.model.case import Case
@@ -26,13 +27,25 @@ class Prospect(NamedTuple):
         return cls(circumstances_of(case, values), cost_of(case, values))
 
 
+@dataclass
+class _Average:
+    """Of the latest values."""
+
+    value: float = 0.0
+    count: int = 0
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        self.value += max(AVERAGING_RATE, 1 / self.count) * (value - self.value)
+
+
 class Prospects:
     """What it knows depends on the order in which cases end, so it serves only runs without a count of cases."""
 
     def __init__(self) -> None:
         self._tried = bytearray(SLOTS)
         self._weights: defaultdict[str, float] = defaultdict(float)
-        self._usual_surprise, self._usual_promise, self._lessons = 0.0, 0.0, 0
+        self._usual_surprise, self._usual_promise = _Average(), _Average()
 
     def novelty(self, calls: Iterable[Circumstances]) -> float:
         """How much of what these calls meet has seldom or never been tried with their operators."""
@@ -40,23 +53,21 @@ class Prospects:
 
     def promise(self, prospect: Prospect) -> float:
         """The worth for its time that earlier cases lead one to expect, as a multiple of a usual case's."""
-        return math.exp(self._log_promise(prospect) - self._usual_promise)
+        return math.exp(self._log_promise(prospect) - self._usual_promise.value)
 
     def note_tried(self, prospect: Prospect) -> None:
         for slot in set(_slots(prospect.calls)):
             self._tried[slot] = min(self._tried[slot] + 1, MOST_COUNTED)
+        self._usual_promise.add(self._log_promise(prospect))
 
     def learn(self, prospect: Prospect, worth: float, seconds: float) -> None:
         """One step of a linear model. It predicts the logarithm of a case's worth, less that of its unforeseen cost."""
         surprise = math.log((worth + WORTH_OF_ANY_CASE) * prospect.cost * SECONDS_PER_COST / seconds)
-        self._lessons += 1
-        rate = max(AVERAGING_RATE, 1 / self._lessons)
-        self._usual_surprise += rate * (surprise - self._usual_surprise)
+        self._usual_surprise.add(surprise)
         names = _predictors(prospect.calls)
-        error = surprise - self._usual_surprise - sum(self._weights[name] for name in names)
+        error = surprise - self._usual_surprise.value - sum(self._weights[name] for name in names)
         for name in names:
             self._weights[name] += LEARNING_RATE * error / len(names)
-        self._usual_promise += rate * (self._log_promise(prospect) - self._usual_promise)
 
     def _log_promise(self, prospect: Prospect) -> float:
         return sum(self._weights.get(name, 0.0) for name in _predictors(prospect.calls)) - math.log(prospect.cost)

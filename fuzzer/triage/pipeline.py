@@ -24,6 +24,9 @@ from fuzzer.triage.minimize import reducer
 from fuzzer.triage.reduction import Effort, lightened, shrink
 from fuzzer.triage.regions import around_divergence
 
+# About how long each takes, as a multiple of the time that attribution took.
+LOCATING, CONFIRMING = 6.0, 5.0
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -79,16 +82,20 @@ class Pipeline:
         if failing.places:  # a user's program is cut with its own values, which a generated case must not get
             part = around_divergence(runner, failing)
             failing = part if part is failing or self.findings.is_wanted(part) else failing
+        began = time.monotonic()
         least = first = attribute(runner, self._cheapest(failing))
         if first is None or least is None:
             return None
-        deadline = time.monotonic() + effort.seconds
+        # A verdict takes confirmation, so shrinking and locating leave time for that.
+        pace = (now := time.monotonic()) - began
+        deadline = min(now + effort.seconds, effort.until - CONFIRMING * pace)
         for passes in (reducer.ESSENTIAL, reducer.ALL) if self.policy.shrinks else (reducer.ESSENTIAL,):
             least, minimal = self._shrunk(least, replace(effort, seconds=deadline - time.monotonic()), passes)
             plain = plainest(runner, least)
             if name := self.findings.repeated_by(least, plain):
                 return name
-        place, workarounds = located(runner, plain)
+        has_time = plain.graph_pass or time.monotonic() < effort.until - (LOCATING + CONFIRMING) * pace
+        place, workarounds = located(runner, plain) if has_time else (None, ())
         cause = cause_of(runner, plain, place)
         is_part = failing.case != given or (needs_values(first.case) and not needs_values(least.case))
         keeps_first = not (self.policy.shrinks or is_part) and first.failure.kind is least.failure.kind

@@ -29,12 +29,14 @@ class Effort:
     """With how many workers to shrink, and for how long.
 
     Unless it `keeps_kind`, a crash that only follows from a wrong dtype, say, shrinks to that wrong dtype.
+    At the monotonic time `until`, the workers are stopped.
     """
 
     width: int = 1
     seconds: float = math.inf
     keeps_kind: bool = False
     on_progress: Callable[[Case], None] = lambda case: None
+    until: float = math.inf
 
 
 def lightened(runner: Runner, failing: Failing) -> Failing:

@@ -12,6 +12,7 @@ from fuzzer.model.vocabulary import ITEM_BYTES, NON_FINITE
 from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
 
 _NUMBERS = (0, 1, -1, 2, 0.5, -0.5, 0.0, 1.0, 3, 0.1, 1.5, 10.0, 1e-3, 0.7)
+_INEXACT = (0.1, 0.7, -0.3, 1.1)
 _INFIX = {"add": "add", "sub": "sub", "mul": "mul", "div": "truediv", "matmul": "matmul", "pow": "pow", "eq": "eq"}
 _RELATIVES = (
     ("add", "sub"), ("mul", "div"), ("mul", "truediv"), ("amax", "amin"), ("maximum", "minimum"), ("sum", "mean"),
@@ -50,6 +51,8 @@ def _other(s: Subject, arg: Arg, rank: int) -> Arg:
     match arg:
         case bool():
             return not arg
+        case int() if s.for_kernels and s.chance(0.3):  # it may be an operand
+            return s.pick(_INEXACT)
         case int():
             dims = [arg - rank, arg + rank, *range(-rank, rank)] if -rank <= arg < rank else []
             return s.pick(

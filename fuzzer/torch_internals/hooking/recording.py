@@ -92,8 +92,8 @@ class Recording:
         return result
 
     def digest(self) -> str:
-        """Of each graph that a rewrite made, and of the generated code without its comments, which have paths."""
-        code = [re.sub(r"(?m)^\s*#.*$", "", text) for text in self.code]
+        """Of each graph that a rewrite made, and of the generated code. Comments and addresses vary by chance."""
+        code = [re.sub(r"(?m)^\s*#.*$| at 0x\w+", "", text) for text in self.code]
         return hashlib.sha256("\n".join([self.journal.digest() if self.journal else "", *code]).encode()).hexdigest()
 
     def observed(self) -> contextlib.AbstractContextManager[None]:
