@@ -1,6 +1,6 @@
 import random
 
-from fuzzer.campaign.guidance import EPOCH, Guidance, Memory
+from fuzzer.campaign.guidance import EPOCH, Guidance, Memory, Temper
 from fuzzer.sources.generator import Genome
 
 COUNT = 8 * EPOCH
@@ -39,3 +39,15 @@ def test_no_line_of_relatives_crowds_out_the_others():
         guidance.learn(position, genome, ["fired"] if parent or position % 10 == 0 else [])
         lines += [parent.form[0]] if parent else []
     assert len(set(lines[-100:])) > 20
+
+
+def test_fresh_cases_outweigh_a_poor_lead_only_until_the_goal_is_reached():
+    def relatives(feature):
+        guidance = Guidance(1.0, Memory(), named=True, temper=Temper(8, fresh_weight=100.0, goal="altered"))
+        chosen = []
+        for position in range(200):
+            chosen.append(guidance.parent(0, position))
+            guidance.learn(position, Genome((position,), ()), [feature])
+        return sum(map(bool, chosen[100:]))
+
+    assert (relatives("entered"), relatives("altered")) == (0, 100)

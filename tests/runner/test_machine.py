@@ -119,6 +119,13 @@ def test_a_crash_is_believed_only_on_a_sound_machine(answers, status):
     assert (outcome.status, bool(outcome.failure), scripted.left) == (status, status is Status.FAILED, [])
 
 
+def test_what_the_cpp_compiler_has_said_twice_on_a_sound_machine_is_believed_at_once():
+    first, shrunk = (crash(f"CppCompileError: no match for tmp{n}", Origin.GENERATED_CODE) for n in (7, 2))
+    scripted, vetting = machine(first, None, first, None, shrunk, KILLED, None, PASSED), Vetting()
+    statuses = [vetting.probe(scripted.run, Probe(RELU, Route.COMPILE), False).status for _ in range(3)]
+    assert (statuses, scripted.left) == ([Status.FAILED, Status.FAILED, Status.PASSED], [])
+
+
 @pytest.mark.parametrize(
     "first", [crash("KeyError"), KILLED, NO_MEMORY, Outcome(Status.INVALID), WorkerLost("SIGBUS", False)]
 )
