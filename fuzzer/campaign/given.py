@@ -14,7 +14,7 @@ from fuzzer.model.errors import InputError, WorkerLost, unknown
 from fuzzer.model.findings import Workaround
 from fuzzer.model.operators import is_custom
 from fuzzer.model.passes import CustomPass, Stage
-from fuzzer.model.requests import EXPORTED, CaptureScript, Script
+from fuzzer.model.requests import EXPORTED, CaptureScript, CheckOperators, Script
 from fuzzer.model.transcript import Transcript
 from fuzzer.model.vocabulary import OPTION_GROUPS
 from fuzzer.runner import following, torchrun
@@ -76,7 +76,9 @@ def read(path: Path) -> Case | None:
 
 def of_case(runner: Runner, case: Case, device: str | None = None, extra: Sequence[str] = ()) -> Given:
     _check_passes(runner, case)
-    return Given(runner, (Replay(placed(case, device, extra)),))
+    case = placed(case, device, extra)
+    runner.executor.run(CheckOperators(case, runner.passes_of(case)))
+    return Given(runner, (Replay(case),))
 
 
 def captured(runner: Runner, script: Script, device: str | None = None, extra: Sequence[str] = ()) -> Given:

@@ -11,6 +11,10 @@ class InputError(Exception):
     """Bad usage or input. The command prints the message alone and exits with status 2."""
 
 
+class UnknownOperator(InputError):
+    """It only makes a case invalid that was derived from another, or stored with another torch."""
+
+
 class WorkerLost(Exception):
     """The job killed its worker, or ran past a limit. A new worker has taken its place. `note` is its last activity.
 

@@ -181,6 +181,14 @@ class Describe(Request[Values]):
 
 
 @dataclass(frozen=True)
+class CheckOperators(Request[None]):
+    """Raises InputError unless this torch, or the file of one of the passes, has each operator of `case`."""
+
+    case: Case
+    custom: tuple[CustomPass, ...] = ()
+
+
+@dataclass(frozen=True)
 class ReadParameters(Request[tuple[tuple[str, str], ...]]):
     """The name and type of each parameter of an operator that has a default, from ATen's schemas."""
 

@@ -24,7 +24,9 @@ _PARAMETERS = {
     **dict.fromkeys(("mm", "bmm"), ("input", "mat2")),
 }
 _FUNCTIONAL = {"operator.iadd": "operator.add", "operator.isub": "operator.sub", "operator.imul": "operator.mul"}
-_ONLY_ATEN_HAS_A_TWIN = ("copy_", "fill_", "zero_", "uniform_", "normal_", "exponential_")
+_ONLY_ATEN_HAS_A_TWIN = (
+    "copy_", "fill_", "zero_", "uniform_", "normal_", "exponential_", "cauchy_", "geometric_", "log_normal_", "random_",
+)  # fmt: skip
 
 MIXED, IN_PLACE, NON_FINITE = "mixed dtypes", "in-place", "non-finite data"
 STRIDED, OFFSET = "strided input", "storage offset"
@@ -53,7 +55,7 @@ def _dim_for_axis(node: Node) -> Node:
 def _out_of_place(node: Node) -> Node:
     if not mutates(node) or node.op.startswith("aten.") or is_custom(node):
         return node
-    if node.op.removeprefix("Tensor.") in _ONLY_ATEN_HAS_A_TWIN:
+    if name_of(node) in _ONLY_ATEN_HAS_A_TWIN:
         return replace(node, op=f"aten.{name_of(node).removesuffix('_')}")
     if "inplace" in node.kwargs:
         return without_keyword("inplace", node)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from fuzzer.model import datasets
 from fuzzer.model.case import Case, Ref
 from fuzzer.model.decisions import Footprint
-from fuzzer.model.errors import InputError, Stopped, WorkerLost, unknown
+from fuzzer.model.errors import InputError, Stopped, UnknownOperator, WorkerLost, unknown
 from fuzzer.model.events import Rewrite
 from fuzzer.model.habits import Habits, are_kept
 from fuzzer.model.operators import is_custom
@@ -69,6 +69,8 @@ class Runner:
             return Outcome(Status.INVALID, detail="it calls an operator as no example does")
         try:
             return self.executor.run(probe, fresh)
+        except UnknownOperator as error:
+            return Outcome(Status.INVALID, detail=str(error))
         except WorkerLost as lost:
             if lost.from_outside:
                 return Outcome(Status.INCONCLUSIVE, detail=lost.reason)
@@ -107,13 +109,13 @@ class Runner:
     def built_together(self, probes: Sequence[Probe]) -> list[Outcome | None]:
         """None for each that a batch cannot judge. A failure may be due to a neighbour, so it is only a lead."""
         together, found = {i: probe for i, probe in enumerate(probes) if probe.suits_batch}, {}
-        with contextlib.suppress(WorkerLost):
+        with contextlib.suppress(WorkerLost, UnknownOperator):
             if len(together) > 1:
                 found = dict(zip(together, self.executor.run(ProbeTogether(tuple(together.values()))), strict=True))
         return [found.get(i) for i in range(len(probes))]
 
     def rehearse(self, case: Case, launches: bool, **options: Any) -> Outcome:
-        with contextlib.suppress(WorkerLost):
+        with contextlib.suppress(WorkerLost, UnknownOperator):
             return self.executor.run(Rehearse(Probe(case, Route.COMPILE, self.passes_of(case), **options), launches))
         return Outcome(Status.INCONCLUSIVE, lost=True)
 
@@ -130,7 +132,7 @@ class Runner:
         """Empty for one that costs its worker."""
 
         def share(part: Sequence[Probe]) -> list[Footprint]:
-            with contextlib.suppress(WorkerLost):
+            with contextlib.suppress(WorkerLost, UnknownOperator):
                 return self.executor.run(Inspect(tuple(part), builds))
             return [share([probe])[0] for probe in part] if len(part) > 1 else [Footprint()]
 
@@ -147,7 +149,7 @@ class Runner:
     ) -> Values:
         try:
             values = self.executor.run(Describe(case, self.passes_of(case), or_as_traced, thorough, captures))
-        except WorkerLost:
+        except (WorkerLost, UnknownOperator):
             return {}
         return values if are_kept(self.habits, case, values) else {}
 

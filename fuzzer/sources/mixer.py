@@ -56,6 +56,7 @@ THRIFT, DEAR_COST, REDRAWS = 8, 32, 3
 FULL_ELEMENTS = 32
 # In a review, one sample of an operator in so many calls it directly, and not through the function that leads to it.
 DIRECT_EVERY = 3
+LOSSES_IN_A_ROW = 3
 _EDIT_COUNTS = {
     RECIPES: (1,),
     PATTERNS: (0, 1, 1, 1, 2, 2, 3),
@@ -113,6 +114,7 @@ class Mixer:
         self._named = (*selection.passes, *selection.custom)
         self.focus: Focus | None = None
         self.prospects: Prospects | None = None
+        self._losses = 0
         self.warnings, self.returns, self._kept = set[str](), Returns(), dict[str, Made]()
         self._thinning = Thinning(runner.catalog, () if self._named else corpus)
         self._stock = Stock(runner, selection, corpus, examples, functions)
@@ -252,14 +254,16 @@ class Mixer:
             case, aims = self._sampled(operator, device, key), frozenset({name})
         else:
             case, aims = self._stock.seeds.get(genome.source), self._stock.stages if source == BANK else frozenset()
-        if case is None or (source == BANK and not self._mutator.draft_of(case)):  # another torch may refuse it
+        if case is None:
             return None
         if source == CORPUS and (needs := traits.conditions_of(case)) and choice.random() < 0.8:
             case = traits.without(case, choice.choice(needs))  # or most relatives would fail as the entry does
         if traits.dtypes_of(case) & set(FLOATS) - set(self._selection.dtypes):
             case = traits.in_one_dtype(case, choice.choice(self._selection.dtypes))
         extra = tuple(dict.fromkeys((*self._selection.custom, *case.extra_passes)))
-        return Made(replace(case, extra_passes=extra, seed=index % 10_000), genome, source, aims)
+        case = replace(case, extra_passes=extra, seed=index % 10_000)
+        is_refused = source in (BANK, CORPUS) and not self._runner.describe(case, or_as_traced=True)
+        return None if is_refused else Made(case, genome, source, aims)
 
     def _finished(self, start: _Start) -> Made:
         """With its edits, or with better ones. A custom pass may ask for its rank in any graph."""
@@ -313,12 +317,17 @@ class Mixer:
             dtypes += tuple(name for name in self.focus.dtypes if name in dtypes) * len(dtypes)
         try:
             is_direct = bool(self.focus and operator) and key % DIRECT_EVERY == 0
-            return self._runner.executor.run(SampleOperator(operator, device, dtypes, key, is_direct))
-        except WorkerLost:
+            case = self._runner.executor.run(SampleOperator(operator, device, dtypes, key, is_direct))
+        except WorkerLost as lost:  # eager dies on a few samples
+            self._losses += 1
+            if self._losses == LOSSES_IN_A_ROW:
+                self.warnings.add(f"torch's OpInfo gave no sample, {LOSSES_IN_A_ROW} times in a row: {lost.reason}")
             return None
         except InputError as error:  # the other sources can go on
             self.warnings.add(str(error))
             return None
+        self._losses = 0
+        return case
 
     def _thresholds(self, aims: Collection[str]) -> tuple[int, ...]:
         numbers = {number for name in (self._named or aims) for number in self._stock.numbers_of(name)}

@@ -80,6 +80,12 @@ def _describe(request: requests.Describe) -> Values:
 
 
 @perform.register
+def _check_operators(request: requests.CheckOperators) -> None:
+    custom.load_all(request.custom)
+    operator_table.check_operators(request.case)
+
+
+@perform.register
 def _digest_site(request: requests.DigestSite) -> str:
     custom.load_all(request.custom)
     return site_digests.digest_of(request)

@@ -1,12 +1,14 @@
 import dataclasses
 import struct
+import time
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from fuzzer.campaign.investigation import Investigator, Policy
-from fuzzer.model.case import Const, Data, Fill
+from fuzzer.model import traits
+from fuzzer.model.case import Const, Data, Fill, Ref
 from fuzzer.model.events import Rewrite
 from fuzzer.model.findings import Finding, Identity, Novelty
 from fuzzer.model.outcomes import Failure, Origin, Outcome
@@ -175,3 +177,20 @@ def test_silent_wrong_results_under_the_default_config_rank_first():
         finding("d", Kind.VALUES, default_config=True),
     ]
     assert [item.id for item in sorted(ranked, key=lambda item: item.rank)] == ["d", "c", "b", "a"]
+
+
+def test_an_update_that_has_no_twin_without_the_underscore_is_triaged(investigator):
+    case = relu_of_addmm(alpha=3)
+    case = replace(
+        case, nodes=(call("u", "Tensor.fill_diagonal_", "x", 2.0), *case.nodes), outputs=(Ref("z"), Ref("u"))
+    )
+    found = failing(investigator.runner, case, "drops_alpha")
+    assert found.probe(investigator.runner, traits.without(found.case, traits.IN_PLACE)).status is Status.INVALID
+    assert investigator.findings[investigator.investigate(found, Effort(1, 60))].pass_name == "drops_alpha"
+
+
+def test_near_the_end_of_a_run_a_failure_is_confirmed_rather_than_shrunk(runner, tmp_path):
+    runner = with_planted(runner, "drops_alpha")
+    investigator, case = Investigator(runner, tmp_path, Policy()), relu_of_addmm(alpha=3)
+    name = investigator.investigate(failing(runner, case, "drops_alpha"), Effort(1, 60, until=time.monotonic()))
+    assert (investigator.findings[name].minimal, investigator.findings[name].confirmed) == (False, True)

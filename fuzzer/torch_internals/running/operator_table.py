@@ -16,7 +16,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 
 from fuzzer.model import collectives, own_operators
 from fuzzer.model.case import Call, Case, Parameter, Ref
-from fuzzer.model.errors import InputError, unknown
+from fuzzer.model.errors import InputError, UnknownOperator, unknown
 from fuzzer.model.operators import (
     ASSERTION,
     AUGMENTED,
@@ -147,7 +147,7 @@ def resolve(op: str) -> Callable[..., Any]:
     if spelling_of(op).namespace == CUSTOM:
         return _custom(op)
     if op not in table:
-        raise unknown("operator", op, table)
+        raise UnknownOperator(str(unknown("operator", op, table)))
     return table[op] or operator.attrgetter(op)(torch.ops)
 
 
