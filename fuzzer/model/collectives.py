@@ -21,6 +21,18 @@ WITHOUT_SHARED_MEMORY = (
     'for fused in ("all_gather_matmul", "matmul_reduce_scatter"):',
     '    symm_mem.lib.impl(f"fused_{fused}", getattr(symm_mem, f"_fused_{fused}"), "CPU")',
 )
+# Around the loading of a pass's file that joins a process group, which would wait for the other ranks.
+ALONE = (
+    "@contextlib.contextmanager",
+    "def alone(real=dist.init_process_group):  # the pass's file joins a group, and no other rank loads it",
+    "    from torch.testing._internal.distributed.fake_pg import FakeStore",
+    "    def join(backend=None, init_method=None, timeout=None, world_size=1, *_, **__):",
+    '        backend, store = ("fake", FakeStore()) if world_size > 1 else ("gloo", dist.HashStore())',
+    "        real(backend, rank=0, world_size=max(world_size, 1), store=store)",
+    '    variables = dict(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", LOCAL_WORLD_SIZE="1", GLOO_SOCKET_IFNAME="lo")',
+    '    with mock.patch.object(dist, "init_process_group", join), mock.patch.dict(os.environ, variables):',
+    "        yield",
+)
 
 
 def is_collective(node: Node) -> bool:

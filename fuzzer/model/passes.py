@@ -74,6 +74,10 @@ class CustomPass:
         return bool(re.search(r"\btorch\.distributed\b|\bimport distributed\b|c10d", self.code.source))
 
     @property
+    def joins_a_group(self) -> bool:
+        return "init_process_group" in self.code.source
+
+    @property
     def home(self) -> Path:
         """The folder from which its imports start."""
         path = Path(self.path)

@@ -27,3 +27,14 @@ def test_a_finalizer_that_happens_to_run_is_not_the_functions_doing():
     assert closed == [True]
     with pytest.raises(Unrepeatable, match="acquire"), guard.watching():
         acquire(False)
+
+
+def test_a_progress_bar_is_harmless_only_if_torch_makes_it():
+    bars = {"__name__": "tqdm.std", "lock": multiprocessing.RLock()}
+    exec("def tqdm(): return lock.acquire(False)", bars)
+    interpreter = {"__name__": "torch.fx.interpreter", "tqdm": bars["tqdm"]}
+    exec("def run(): return tqdm()", interpreter)
+    with Guard(lambda frame: None, lambda operands: None).watching():
+        assert interpreter["run"]()
+    with pytest.raises(Unrepeatable, match="acquire"), Guard(lambda frame: None, lambda operands: None).watching():
+        bars["tqdm"]()

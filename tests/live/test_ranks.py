@@ -1,15 +1,21 @@
 """Scripts of several ranks."""
 
+import dataclasses
 import threading
 from pathlib import Path
 
 import pytest
 
+from fuzzer.campaign.repro_runs import run_repro
+from fuzzer.model import edits, traits
 from fuzzer.model.requests import Script
+from fuzzer.model.routes import Route
+from fuzzer.report.repro import repro_script
 from fuzzer.runner import following
 from oracles import Kind
 
 PROGRAM = Path(__file__).with_name("ranks_program.py")
+DATA_PARALLEL = Path(__file__).with_name("data_parallel_program.py")
 
 
 def followed(tmp_path, start, fault):
@@ -41,3 +47,13 @@ def test_a_script_for_torchrun_gets_one_verdict(fusefuzz, tmp_path, monkeypatch)
         monkeypatch.setenv(name, value)
     later = fusefuzz("check", PROGRAM, "--out", "other")
     assert (later.returncode, later.stdout, later.summary) == (0, "", None)
+
+
+def test_the_parts_into_which_ddp_cuts_a_graph_are_judged_and_can_be_replayed(runner, tmp_path):
+    seen = following.follow(Script(DATA_PARALLEL, ranks=2), threading.Event())
+    assert ({wrong.kind for wrong in seen.wrong}, seen.doubts, seen.ending) == ({Kind.VALUES}, [], None)
+    runner = dataclasses.replace(runner, custom=seen.graph_calls[0].custom)
+    case = edits.with_inputs(seen.graph_calls[0].case, traits.with_recipe)
+    failure = runner.probe(case, Route.AOT).failure
+    (script := tmp_path / "repro.py").write_text(repro_script(case, failure, "", runner.pass_forms(case)))
+    assert run_repro(script) == "fails"

@@ -60,8 +60,9 @@ def _module(custom: CustomPass) -> types.ModuleType:
         sys.path.append(str(custom.home))
     # The file may also be a script that installs the pass and compiles with it; neither should happen here.
     settings = {key: getattr(config, key) for key in (stage.hook for stage in Stage)}
+    group = ranks.alone() if custom.joins_a_group else contextlib.nullcontext()
     try:
-        with config.patch(settings), mock.patch.object(torch, "compile", _not_compiled), _watched(custom):
+        with config.patch(settings), mock.patch.object(torch, "compile", _not_compiled), group, _watched(custom):
             return _imported(custom) if custom.module else _executed(custom.path, custom.source)
     except (Exception, SystemExit) as error:
         if not custom.attribute:  # a script may well fail further on, and an operator that it lacks is named later

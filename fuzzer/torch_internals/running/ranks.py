@@ -6,6 +6,7 @@ others have had their turn. So nothing hangs, the order is always the same, and 
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from torch import Tensor
 from torch._guards import TracingContext
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from fuzzer.model.collectives import WITHOUT_SHARED_MEMORY
+from fuzzer.model.collectives import ALONE, WITHOUT_SHARED_MEMORY
 from fuzzer.torch_internals.capturing.eager_state import world_size
 
 Function = Callable[..., Any]
@@ -61,11 +62,17 @@ def among_twins(size: int) -> Iterator[None]:
         yield
 
 
+def alone() -> contextlib.AbstractContextManager[None]:
+    """Inside, a process group is set up at once. Unless it has one rank, its collectives do nothing."""
+    exec("\n".join(ALONE), scope := dict[str, Any](contextlib=contextlib, dist=dist, mock=mock, os=os))
+    return scope["alone"]()  # type: ignore[no-any-return]
+
+
 def dismiss_group() -> int:
-    """Ends the default group, which a user's file may have set up, and gives its size. That is 0 if there is none."""
+    """Ends the default group, which a user's file may have set up, and gives its size if it had several ranks."""
     if size := world_size():
         dist.destroy_process_group()
-    return size
+    return size if size > 1 else 0
 
 
 class RanksDisagree(RuntimeError):

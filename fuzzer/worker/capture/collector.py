@@ -144,7 +144,7 @@ class Collector:
             autocast=str(torch.get_autocast_dtype(kind))[6:] if torch.is_autocast_enabled(kind) else None,
             tf32=kind == "cuda" and multiplies_in_tf32(),
         )
-        if collectives.has_any(case) or (extra and eager_state.world_size()):
+        if collectives.has_any(case) or (extra and eager_state.world_size() and not case.training):
             case = collectives.spread(case, eager_state.world_size())
         return files.checked(case), graph.places
 

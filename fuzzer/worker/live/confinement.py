@@ -143,8 +143,9 @@ class Guard:
             raise Unrepeatable(reason)
         if (name := module + code.co_qualname).startswith(_HARMFUL_MODULES):
             raise Unrepeatable(f"it calls `{name}`")
-        # The garbage collector may finalize anything at any time, such as a progress bar that holds a lock.
-        if module.startswith(_UNWATCHED) or code.co_name == "__del__":
+        # The garbage collector may finalize anything at any time, and FX's interpreter always makes a progress bar.
+        is_torchs_bar = module.startswith("tqdm.") and _is_in_torch(frame.f_back)
+        if module.startswith(_UNWATCHED) or code.co_name == "__del__" or is_torchs_bar:
             self._unwatched = frame
             if module.startswith("triton."):
                 self._on_launch(list(frame.f_locals.values()))
@@ -152,6 +153,10 @@ class Guard:
         self._known.add(code)
         if not is_library(module):
             self._on_frame(frame)
+
+
+def _is_in_torch(frame: types.FrameType | None) -> bool:
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith("torch.")
 
 
 def _harmful_name(function: Any, caller: types.FrameType) -> str | None:

@@ -174,6 +174,8 @@ class Session:
             if judging and judging.comparison:
                 judging.sightings.append(sighting.kept(judging.comparison.snapshot))
         if call.is_inside_graph:
+            if judging:
+                self._mark_judged(call)
             return
         is_new = site.sampler.is_new((args, kwargs)) or not site.is_judged
         if judging and judging.comparison and judging.comparison.eager.shows_all:
