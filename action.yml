@@ -3,7 +3,7 @@ description: Says what a pull request to PyTorch, or to your own Inductor passes
 
 inputs:
   custom-pass:
-    description: Your passes, one FILE.py:NAME[@STAGE] to a line. Without any, the pull request is a patch to torch.
+    description: Your passes, one FILE.py:NAME[@STAGE] or package.module:NAME[@STAGE] to a line. Without any, the pull request is a patch to torch.
     default: ""
   patch:
     description: A file with the patch to torch. The default is the pull request's diff.

@@ -102,6 +102,26 @@ def stale_metadata(graph):
         _replace(graph, node, aten.clamp_min.default, node.args[0], 0).meta["val"] = value.unsqueeze(0)
 
 
+def _lift_cast(graph, addend):
+    """Before autograd: `x.t().double()` becomes `(x + addend).double().t()`, and the transpose keeps its metadata."""
+    for cast in graph.find_nodes(op="call_method", target="double"):
+        if (turn := cast.args[0]).target == "t":
+            with graph.inserting_before(turn):
+                lifted = graph.call_method("double", (graph.call_function(torch.add, (turn.args[0], addend)),))
+            lifted.meta["example_value"] = turn.args[0].meta["example_value"].double()
+            turn.args = (lifted,)
+            cast.replace_all_uses_with(turn)
+            graph.erase_node(cast)
+
+
+def lifts_cast(graph):
+    _lift_cast(graph, 0)
+
+
+def lifts_cast_and_adds(graph):
+    _lift_cast(graph, 1)
+
+
 def out_of_order(graph):
     for node in _calls(graph, aten.relu.default):
         with graph.inserting_after(node):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -24,7 +25,7 @@ from oracles import Status
 
 TICK_SECONDS = 0.25
 # Fewer cases would often miss even a fault that one case in twenty has.
-FEWEST_CASES = 50
+FEWEST_CASES, FEWEST_REWRITTEN = 50, 10
 NewReferee = Callable[[Setting], Referee]
 
 
@@ -81,7 +82,8 @@ def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:
     """Say why a run without findings would be no evidence. What fired in a case without a verdict was not tested."""
     judged = [visit for visit in visits if visit.status in (Status.PASSED, Status.FAILED)]
     count, run, selection = sum(visit.first for visit in judged), summary.cases.run, plan.search.selection
-    named, tested = dict.fromkeys((*selection.custom, *selection.passes)), {name for v in judged for name in v.rewrote}
+    named = dict.fromkeys((*selection.custom, *selection.passes))
+    tested = Counter(name for visit in judged for name in visit.rewrote)
     cut_short = (plan.cases is None or run < plan.cases) and not any(f.fails_run for f in summary.findings)
     if not count:
         why = (
@@ -96,7 +98,12 @@ def note_doubts(summary: Summary, plan: Plan, visits: Iterable[Visit]) -> None:
         fired = summary.passes.setdefault(name, PassCounts()).rewrote
         if name not in tested:
             how = "fired only in cases without a verdict" if fired else f"never fired in {run} cases"
-            summary.lacks_verdict(f"{name} {how}, so this run says nothing about it")
+            hint = "; try another @STAGE, or an --example" * (name in selection.custom and not fired)
+            summary.lacks_verdict(f"{name} {how}, so this run says nothing about it{hint}")
+        elif tested[name] < FEWEST_REWRITTEN and cut_short and count >= FEWEST_CASES:
+            summary.lacks_verdict(
+                f"{name} rewrote only {tested[name]} of the cases; a verdict takes {FEWEST_REWRITTEN}"
+            )
     for name, pattern in () if summary.diff else selection.patterns:
         if name in tested and not any((name, pattern) in visit.patterns for visit in judged):
             summary.lacks_verdict(f"{name}:{pattern} was in none of the {count} cases that were judged")

@@ -198,11 +198,14 @@ def print_tally(summary: Summary, root: Path) -> None:
     harmless = Counter(map(_why_harmless, others))
     console.print(f"Causes: {len(new)} new, {len(known)} known.")
     if harmless:
-        console.print(f"Findings that fail no run: {', '.join(f'{n} {why}' for why, n in harmless.items())}.")
-    for finding in (finding for finding in others if finding.change is Effect.UNCHANGED):
-        console.print(f"  on the base too: {finding.id}: {title_of(finding)}")
+        console.print(f"Not counted as new: {', '.join(f'{n} {why}' for why, n in harmless.items())}.")
+    for finding in (finding for finding in others if finding.change is Effect.UNCHANGED or finding.private):
+        console.print(f"  {_why_harmless(finding)}: {finding.id}: {title_of(finding)}")
+        console.print(f"    {counted(finding.count, 'case')}; see {root / finding.dir}")
     if cases.elsewhere:
-        console.print(f"{counted(cases.elsewhere, 'more case')} failed with the passes under test switched off too.")
+        console.print(
+            f"{counted(cases.elsewhere, 'case')} failed without the passes under test too, so not by their fault."
+        )
     if known and not summary.files:
         console.print(f"`fusefuzz report {shlex.quote(str(root))} --out DIR` describes the known causes too.")
     console.print(f"Results are in {root}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from fuzzer.model.case import Case
-from fuzzer.model.collectives import WITHOUT_SHARED_MEMORY
+from fuzzer.model.collectives import ALONE, WITHOUT_SHARED_MEMORY
 from fuzzer.model.operators import draws_alike, is_custom, mutates
 from fuzzer.model.outcomes import Failure, Origin
 from fuzzer.model.own_operators import OWN_OPERATORS, spelled
@@ -113,11 +113,13 @@ def pass_lines(passes: Sequence[PassForm], checked: bool = False) -> list[str]:
         return []
     own = users_own(passes)
     compiles = any("torch.compile" in custom.source for custom in own)
+    joins = any(custom.joins_a_group for custom in own)
     lines = ["from fuzzer import AddmmActivation"] * (len(own) < len(passes))
     if any(form.is_adapted for form in passes):
         lines.append("from fuzzer import graph_pass")
+    lines += [*ALONE, ""] * joins
     for *head, load in dict.fromkeys(_IMPORT_PASS if custom.module else _LOAD_PASS for custom in own):
-        lines += [*head, *([_IDLE_COMPILE, INDENT + load] if compiles else [load]), ""]
+        lines += [*["@alone()"] * joins, *head, *([_IDLE_COMPILE, INDENT + load] if compiles else [load]), ""]
     lines += _CHECK_GRAPH * checked
     lines += [f"{_names_of(form.custom)}  # for its operators" for form in passes if not form.is_installed]
     for stage in Stage:
@@ -179,9 +181,11 @@ _CHECK_GRAPH = (
     "    def value(node):",
     '        return node.meta.get("val", node.meta.get("example_value"))',
     "    for node in graph.nodes:",
-    '        if node.op == "call_function" and all(torch.is_tensor(value(n)) for n in (node, *node.all_input_nodes)):',
+    "        are_tensors = all(torch.is_tensor(value(n)) for n in (node, *node.all_input_nodes))",
+    '        if node.op in ("call_function", "call_method") and are_tensors:',
     "            args, kwargs = torch.fx.map_arg((node.args, node.kwargs), value)",
-    "            result = node.target(*args, **kwargs)",
+    "            function = node.target if callable(node.target) else getattr(torch.Tensor, node.target)",
+    "            result = function(*args, **kwargs)",
     "            assert (result.dtype, result.shape) == (value(node).dtype, value(node).shape), node",
     "",
 )

@@ -134,7 +134,7 @@ def add_context(runner: Runner, failing: Failing, evidence: Evidence) -> None:
 def _nearest_passing(runner: Runner, failing: Failing) -> tuple[str, Case] | None:
     case = failing.case
     others = [(f"without {trait}", traits.without(case, trait)) for trait in traits.traits_of(case)]
-    if failing.culprit and (case.config or case.extra_passes):
+    if failing.culprit and case.config and failing.culprit.name not in case.extra_passes:
         others.append(("under the default config", msgspec.structs.replace(case, config={}, extra_passes=())))
     passing = (other for other in others if failing.probe(runner, other[1], validates=False).status is Status.PASSED)
     return next(passing, None)

@@ -33,6 +33,7 @@ def summary_of(made, cases=None, passes=(), untriaged=0, findings=()):
         (visits(7) + visits(99, Status.INCONCLUSIVE), {}, "only 7 cases"),
         (visits(99, rewrote=()) + visits(1, Status.INCONCLUSIVE), {}, "no pass under test rewrote"),
         (visits(99), {"passes": ("addmm", "pad_mm")}, "pad_mm never fired in 99 cases"),
+        (visits(99, rewrote=()) + visits(2), {"passes": ("addmm",)}, "addmm rewrote only 2 of the cases"),
         (
             visits(99, rewrote=()) + visits(1, Status.INCONCLUSIVE),
             {"passes": ("addmm",)},

@@ -19,6 +19,7 @@ def test_each_new_cause_has_one_block_and_the_rest_one_line(capsys):
         *(finding(f"old{i}", status=Novelty.KNOWN, cause=f"old{i % 2}") for i in range(127)),
         finding("sometimes", status=Novelty.FLAKY),
         finding("unseen", confirmed=False),
+        finding("yours", confirmed=False, count=125, private=["sources"]),
     ]
     display.print_summary(Summary(torch="2.13", findings=findings, warnings=["a \x07bell\x9b"]), Path("my out"))
     printed, warned = capsys.readouterr()
@@ -28,6 +29,7 @@ def test_each_new_cause_has_one_block_and_the_rest_one_line(capsys):
     )
     assert "also shows as strides\n  my out/findings/wrong/issue.md\n" in printed
     assert "`fusefuzz report 'my out' --out DIR`" in printed
-    assert "1 new, 2 known.\nFindings that fail no run: 1 flaky, 1 not shown" in printed
+    assert "1 new, 2 known.\nNot counted as new: 1 flaky, 2 not shown" in printed
+    assert "    125 cases; see my out/findings/yours\n" in printed
     assert not any(name in printed for name in ("old", "sometimes", "unseen"))
     assert warned == "WARNING: a \\x07bell\\x9b\n"

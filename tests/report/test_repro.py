@@ -26,6 +26,12 @@ FAULTS = [
     ("widens_relu", Stage.POST_GRAD_PRE, RELU, Kind.DTYPE),
     ("raises", Stage.POST_GRAD_PRE, RELU, Kind.CRASH),
     ("stale_metadata", Stage.POST_GRAD_PRE, RELU, Kind.SHAPE),
+    (
+        "lifts_cast",
+        Stage.PRE_GRAD,
+        case_of([X], [call("y", "Tensor.t", "x"), call("z", "Tensor.double", "y")]),
+        Kind.DTYPE,
+    ),
     ("transposes_relu", Stage.PRE_GRAD, RELU, Kind.STRIDE),
     (
         "drops_clone",

@@ -19,6 +19,7 @@ from fuzzer.report.repro import repro_script
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import Selection
 from fuzzer.sources.mixer import Mixer
+from fuzzer.sources.mutator import Mutator
 from fuzzer.torch_internals.running import program
 from oracles import Kind, Status
 from tests.cases import call, case_of, tensor
@@ -175,3 +176,9 @@ def fused(x):
     return collectives.all_reduce(x.relu(), "sum", dist.group.WORLD)
 pm.register_replacement(search, fused, [torch.empty(4, 8)], pm.fwd_only, patterns)
 """
+
+
+def test_an_edit_gives_all_collectives_another_reduction_at_once(runner):
+    others = Mutator(runner, ("float32",)).neighbours(sum_of_two())
+    used = [{node.args[1] for node in case.nodes if collectives.is_collective(node)} for case in others]
+    assert {"max"} in used or {"min"} in used

@@ -77,6 +77,12 @@ def test_an_event_is_validated_on_the_values_that_reach_it(runner):
     assert event_of(runner, ("relu_as_abs", "drops_alpha"), positive, Route.AOT).rewrite == Rewrite("drops_alpha")
 
 
+def test_a_call_that_takes_the_place_of_another_may_change_its_dtype(runner):
+    name, nodes = "lifts_cast_and_adds", [call("y", "Tensor.t", "x"), call("z", "Tensor.double", "y")]
+    case = case_of([tensor("x", 3, 3)], nodes, extra_passes=(name,))
+    assert with_planted(runner, name, Stage.PRE_GRAD).probe(case, Route.AOT).failure.event.aspect is Aspect.VALUES
+
+
 def test_a_crash_further_on_is_traced_to_the_node_that_changed(runner):
     case = case_of([tensor("x", 3, 3)], [call("y", "torch.relu", "x"), call("z", "torch.mm", "y", "x")])
     assert event_of(runner, ("widens_relu",), case, Route.TRACE).aspect is Aspect.DTYPE

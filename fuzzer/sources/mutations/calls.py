@@ -29,6 +29,12 @@ _KINDS = (
      "log", "log1p", "sin", "tanh", "sigmoid", "erf", "relu", "signbit", "isnan"),
 )  # fmt: skip
 _WORDS = {"rounding_mode": ("floor", "trunc"), "approximate": ("tanh",)}
+# Words that stand for each other in some operator's arguments. Eager tells in which.
+_ALTERNATIVES = (
+    ("sum", "avg", "max", "min"), ("sum", "mean", "none"), ("sum", "prod", "mean", "amax", "amin"), ("floor", "trunc"),
+    ("none", "tanh"), ("constant", "reflect", "replicate", "circular"), ("zeros", "border", "reflection"),
+    ("nearest", "nearest-exact", "bilinear", "bicubic"),
+)  # fmt: skip
 # They choose a kernel or a place, or let a call read memory that the case does not describe.
 _FIXED_KEYWORDS = ("pin_memory", "requires_grad", "non_blocking", "storage_offset", "cudnn_enable", "implicit", "copy")
 
@@ -40,6 +46,8 @@ def _editable(s: Subject) -> list[Node]:
 def _is_constant(arg: Arg) -> bool:
     if isinstance(arg, CONTAINERS):
         return any(map(_is_constant, arg.items))
+    if isinstance(arg, str):
+        return any(arg in words for words in _ALTERNATIVES)
     return isinstance(arg, int | float) or (isinstance(arg, Const) and arg.name in (*ITEM_BYTES, *NON_FINITE))
 
 
@@ -61,6 +69,8 @@ def _other(s: Subject, arg: Arg, rank: int) -> Arg:
         case float():
             near = (arg * 2, arg / 2, -arg, arg * 100, arg / 100, arg * 1.001, arg + 1)
             return s.near_threshold(1024) if s.chance(0.1) else s.pick(near if s.chance(0.5) else _NUMBERS)
+        case str():
+            return s.pick([word for words in _ALTERNATIVES if arg in words for word in words if word != arg])
         case Const(name):
             return to_arg(s.pick((-1e4, -1.0, 0.0, math.inf))) if name in NON_FINITE else Const(s.pick(_dtypes(s)))
     assert isinstance(arg, CONTAINERS)
@@ -88,7 +98,8 @@ def other_constant(s: Subject) -> Case:
     places = [(node, key, arg) for node, given in arguments for key, arg in given.items() if _is_constant(arg)]
     node, key, old = s.pick([place for place in places if place[1] not in _FIXED_KEYWORDS])
     new = _other(s, old, _rank_of(s, node))
-    if s.chance(0.2):  # in every such call, as when q, k and v are all permuted in another way
+    # In every such call, as when q, k and v are all permuted in another way. Words mostly have to agree for a match.
+    if s.chance(0.7 if isinstance(old, str) else 0.2):
         twins = {other.name: place for other, place, arg in places if (other.op, arg) == (node.op, old)}
     else:
         twins = {node.name: key}

@@ -242,7 +242,9 @@ def _successors(change: Change) -> list[tuple[Node, Node]]:
         while chain[-1] in change.replaced and change.replaced[chain[-1]][0] not in chain:
             chain.append(change.replaced[chain[-1]][0])
         pairs.append((old, chain[-1]))
-    return pairs
+    # When two calls swap places, the first may be edited so that it stands for the second, and no longer for itself.
+    heirs = {new for old, new in pairs if new is not old}
+    return [(old, new) for old, new in pairs if new is not old or old not in heirs]
 
 
 def _differ(aspect: Aspect, pair: tuple[Node, Node], before: Values, after: Values, graph: Snapshot) -> bool:
