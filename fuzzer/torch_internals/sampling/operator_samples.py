@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from difflib import SequenceMatcher
 from random import Random
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -36,8 +37,12 @@ def infos() -> list[Any]:
     try:
         # Importing them would freeze the flags of torch's backends for good.
         with torch.backends.__allow_nonbracketed_mutation(), warnings.catch_warnings(action="ignore"):
-            from torch.testing._internal.common_methods_invocations import op_db
-            from torch.testing._internal.common_modules import module_db
+            from torch.testing._internal import common_utils
+
+            # They would also ask numba for a GPU, which can kill a forked process.
+            with mock.patch.object(common_utils, "TEST_NUMBA", False, create=True):
+                from torch.testing._internal.common_methods_invocations import op_db
+                from torch.testing._internal.common_modules import module_db
     except Exception as error:
         raise InputError(f"torch's OpInfo cannot be loaded: {describe(error)}") from None
     own = [info for info in op_db if not any(word in info.name for word in _LEFT_OUT)]

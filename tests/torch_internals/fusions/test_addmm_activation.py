@@ -183,7 +183,8 @@ def test_it_can_be_switched_on_in_torch_compile(device):
     def layer(x, weight, bias):
         return torch.nn.functional.linear(x, weight, bias).relu()
 
-    inputs = [torch.randn(shape, device=device) for shape in ((2, 3, 32), (24, 32), (24,))]
+    # Eight rows, since torch may pad six if its timing of them says so.
+    inputs = [torch.randn(shape, device=device) for shape in ((2, 4, 32), (24, 32), (24,))]
     compiled = torch.compile(layer, options={"post_grad_custom_pre_pass": AddmmActivation()})
     torch.testing.assert_close(compiled(*inputs), layer(*inputs))
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
