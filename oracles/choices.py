@@ -1,4 +1,4 @@
-"""Calls for which torch allows several results: ties, writes that meet in one element, and signs of vectors."""
+"""Calls for which torch allows several results: ties, writes that meet in one element, and signs of vectors or zeros."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from torch import Tensor
 
 _SELECTIONS = frozenset({"topk", "sort", "kthvalue", "median", "nanmedian", "mode"})
 _WRITES = frozenset({"index_put", "scatter", "index_copy"})
+# Of 0 and -0, eager's own loops give the first or the second, by the dtype and by the element's place in a vector.
+_EXTREMES = frozenset({"maximum", "minimum", "fmax", "fmin"})
 # The results of a factorization whose signs may all be flipped together.
 _FACTORS = {"_linalg_eigh": (1,), "linalg_eig": (1,), "_linalg_svd": (0, 2), "linalg_qr": (0, 1)}
 
@@ -57,6 +59,8 @@ def ties_of(name: str, given: dict[str, Any], result: Any) -> Ties | None:
 
 def has_choice(name: str, given: dict[str, Any], result: Any) -> bool:
     """After a call of an ATen operator, by its name without a closing underscore."""
+    if name in _EXTREMES:
+        return bool(_opposite_zeros(given).any())
     if name in _WRITES:
         writes = _writes(name, given)
         return writes is not None and writes[0].unique().numel() < writes[0].numel()
@@ -65,6 +69,9 @@ def has_choice(name: str, given: dict[str, Any], result: Any) -> bool:
 
 def choose_again(name: str, given: dict[str, Any], result: Any, variant: int) -> None:
     """Overwrites the result of a call that `has_choice`. The first wins in variant 0, the last in 1, and then any."""
+    if name in _EXTREMES:
+        result.masked_fill_(_opposite_zeros(given), -0.0 if variant % 2 else 0.0)
+        return
     if name in _WRITES and (writes := _writes(name, given)):
         places, values = writes
         order = _order(len(places), variant).flip(0)
@@ -93,6 +100,11 @@ def _order(count: int, variant: int) -> Tensor:
     if variant < 2:
         return torch.arange(count).flip(0) if variant else torch.arange(count)
     return torch.randperm(count, generator=torch.Generator().manual_seed(variant))
+
+
+def _opposite_zeros(given: dict[str, Any]) -> Tensor:
+    first, second = given["self"], given["other"]
+    return (first == 0) & (second == 0) & (first.signbit() != second.signbit())  # type: ignore[no-any-return]
 
 
 def _same(first: Tensor, second: Tensor) -> Tensor:

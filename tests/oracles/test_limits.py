@@ -209,3 +209,19 @@ def test_memory_that_nothing_wrote_is_no_fault_of_eagers():
         return [y]
 
     assert not compare_with_float64(half_written, maker((3,))).failed
+
+
+@pytest.mark.parametrize("extreme", [torch.maximum, torch.minimum, torch.fmax, torch.fmin])
+def test_either_of_two_opposite_zeros_is_their_extreme(extreme):
+    def judged(first, second, other):
+        def angle(function):
+            return lambda x, y: torch.atan2(function(x, y), torch.tensor(-1.0))
+
+        return compare(angle(extreme), angle(other), lambda: [torch.tensor(first), torch.tensor(second)]).status
+
+    def flipped(x, y):
+        return torch.where(x == y, -extreme(x, y), extreme(x, y))
+
+    assert judged([0.0, 1.0], [-0.0, 2.0], flipped) is Status.PASSED
+    assert judged([0.0, 1.0], [0.0, 2.0], flipped) is Status.FAILED
+    assert judged([0.0, 1.0], [-0.0, 2.0], lambda x, y: flipped(x, y) * 1.2) is Status.FAILED
