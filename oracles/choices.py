@@ -1,4 +1,4 @@
-"""Calls for which torch allows several results: ties, writes that meet in one element, and signs of vectors or zeros."""
+"""Calls for which torch allows several results: ties, writes that meet in one element, and some signs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

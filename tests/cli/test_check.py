@@ -40,7 +40,8 @@ def test_a_script_is_minimized_to_its_pass_and_verified_in_a_new_process(fusefuz
     assert list(finding["versions"].values()) == ["fails"]
     assert max(files.load(tmp_path / "out" / finding["dir"] / "case.json").inputs[0].layout.shape) == 2
     issue = (tmp_path / "out" / finding["dir"] / "issue.md").read_text()
-    assert all(part in issue for part in ("float64 gives", "| `aot_eager` | agrees", "aten.abs", "nearest case"))
+    assert all(part in issue for part in ("float64 gives", "| `aot_eager` | agrees", "aten.abs"))
+    assert "nearest case" not in issue  # the same program without its pass would say nothing
 
 
 def verdicts(result):

@@ -10,12 +10,14 @@ from fuzzer.campaign.investigation import Investigator, Policy
 from fuzzer.model import traits
 from fuzzer.model.case import Const, Data, Fill, Ref
 from fuzzer.model.events import Rewrite
+from fuzzer.model.evidence import Evidence
 from fuzzer.model.findings import Finding, Identity, Novelty
 from fuzzer.model.outcomes import Failure, Origin, Outcome
 from fuzzer.model.passes import Stage, Target
 from fuzzer.model.routes import Route
 from fuzzer.triage import reduction
 from fuzzer.triage.attribution import attribute
+from fuzzer.triage.confirmation import add_context
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort, identify
 from oracles import Kind, Status
@@ -194,3 +196,10 @@ def test_near_the_end_of_a_run_a_failure_is_confirmed_rather_than_shrunk(runner,
     investigator, case = Investigator(runner, tmp_path, Policy()), relu_of_addmm(alpha=3)
     name = investigator.investigate(failing(runner, case, "drops_alpha"), Effort(1, 60, until=time.monotonic()))
     assert (investigator.findings[name].minimal, investigator.findings[name].confirmed) == (False, True)
+
+
+def test_the_nearest_case_that_passes_lacks_one_trait(runner):
+    runner = with_planted(runner, "drops_alpha")
+    found = failing(runner, relu_of_addmm(alpha=3), "drops_alpha")
+    add_context(runner, found, evidence := Evidence(found.failure))
+    assert (evidence.nearest[0], evidence.nearest[1].nodes) == ("without alpha", relu_of_addmm().nodes)
