@@ -15,7 +15,7 @@ fuzz: install
 	$(BIN)/fusefuzz run --time 2m --exit-zero $(ARGS)
 
 test: install
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 lowest: install
 	.ci/lowest $(BIN)
@@ -30,8 +30,9 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "torch==$(TORCH)" --editable ".[dev]"
-	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet --only-binary :all: "triton$(TRITON)" \
+	$(BIN)/pip install --quiet --no-compile "torch==$(TORCH)" --editable ".[dev]"
+	$(BIN)/pip show --quiet triton 2>/dev/null || $(BIN)/pip install --quiet --no-compile --only-binary :all: "triton$(TRITON)" \
 		|| echo "Triton has no wheel for this machine, so fake-cuda will run no kernels."
-	$(BIN)/python -m compileall -q fuzzer oracles
+	# On all cores, where pip would use one. A few of torch's files are for other versions of Python.
+	-$(BIN)/python -m compileall -qq -j 0 fuzzer oracles $(VENV)/lib
 	touch $@

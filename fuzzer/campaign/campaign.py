@@ -24,7 +24,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.errors import InputError, Stopped
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import CountBranches
-from fuzzer.model.routes import Level, Route, screening_route
+from fuzzer.model.routes import Level, Route
 from fuzzer.model.summary import PassCounts, Summary, Visit, visit_of
 from fuzzer.sources.kernel_settings import for_compiling
 from fuzzer.triage.faults import Failing
@@ -35,6 +35,7 @@ RELATIVES_SHARE, NAMED_RELATIVES_SHARE = 0.15, 0.65
 COUNTING_SECONDS = 4.0
 IDLE_SECONDS = 0.02
 MAX_OWN_FAULTS = 5
+LEAST_BATCH = 10
 
 
 class _Pick(NamedTuple):
@@ -191,14 +192,16 @@ class Campaign:
             self._done.remove(self._search.number(self._position))
             self._guidance.learn(self._position, None, ())
             self._position += 1
-        searching = self._position < (math.inf if self._plan.cases is None else self._plan.cases)
         ready = {
-            Work.SEARCH: searching and self._guidance.is_ready(self._position),
+            Work.SEARCH: self._is_searching() and self._guidance.is_ready(self._position),
             Work.TRIAGE: self._untriaged or self._intake.has_ready(),
             Work.CORPUS: self._referee.entries,
-            Work.COMPILE: self._referee.sample,
+            Work.COMPILE: self._referee.sample.is_ready(self._least_batch()),
         }
         return {work for work, waits in ready.items() if waits}.union(self._referee.ready())
+
+    def _is_searching(self) -> bool:
+        return self._plan.cases is None or self._position < self._plan.cases
 
     def _task(self, work: Work) -> Callable[[], None] | None:
         match work:
@@ -216,7 +219,8 @@ class Campaign:
             case Work.CORPUS:
                 return functools.partial(self._replay, self._referee.entries.popleft())
             case Work.COMPILE:
-                return functools.partial(self._compile, self._referee.sample.take(self._batch_size()))
+                taken = self._referee.sample.take(self._least_batch(), self._batch_size())
+                return functools.partial(self._compile, taken)
         task = self._referee.task(work, self._search.number(self._position), self._schedule.shrink_seconds)
         return functools.partial(self._adopt, task) if task else None
 
@@ -234,14 +238,19 @@ class Campaign:
         at_once = min(self._plan.cases or math.inf, self._guidance.lag(self._position))
         return min(most, math.ceil(at_once / len(self._threads)))
 
+    def _least_batch(self) -> int:
+        return min(self._batch_size(), LEAST_BATCH) if self._is_searching() else 1
+
     def _screen(self, picks: Sequence[_Pick]) -> None:
         """Only at the compile level are there several."""
         search, catalog, began = self._search, self._runner.catalog, time.monotonic()
         try:
             drawn = [self._referee.case(search.number(pick.position), pick.parent, pick.has_lead) for pick in picks]
-            cases, route = [made.case for made in drawn], screening_route(drawn[0].case, catalog)
             if search.level is Level.COMPILE:
-                cases, route = [for_compiling(case, catalog.settings) for case in cases], Route.COMPILE
+                cases, route = [for_compiling(made.case, catalog.settings) for made in drawn], Route.COMPILE
+            else:
+                with self._lock:
+                    cases, route = [made.case for made in drawn], self._referee.first_route(drawn[0])
             outcomes = list(self._referee.probe_all(cases, route))
         except Exception:
             with self._lock:
@@ -254,7 +263,7 @@ class Campaign:
             visit = replace(visit_of(case, outcome, route, catalog, sought), source=made.source, seconds=seconds)
             self._record(number, case, outcome, route, visit)
             with self._lock:
-                lesson = self._referee.lesson(dataclasses.replace(made, case=case), outcome, route)
+                lesson = self._referee.lesson(dataclasses.replace(made, case=case), outcome, route, seconds)
                 self._guidance.learn(pick.position, *lesson)
                 if search.level is None:
                     self._referee.offer(Waiting(number, case, made.aims, visit), outcome)

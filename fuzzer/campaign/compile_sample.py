@@ -9,13 +9,15 @@ from fuzzer.model.passes import BELOW_THE_PASSES, Catalog
 from fuzzer.model.summary import Visit
 from fuzzer.model.traits import traits_of
 from fuzzer.model.vocabulary import is_gpu
+from fuzzer.sources.generator import BANK, FRONTIER, OPERATORS, RECIPES
 from oracles import Status
 
 EVERY, EVERY_ON_GPU, DEFERRED_EVERY = 60, 4, 3
 WAITING_PER_PATTERN = 24
 URGENT, KERNELS = "(urgent)", "(kernels)"
 MAX_NODES = 48
-TURNS_OF_KERNELS = 4  # for one of any other kind of case
+# For one of any other kind of case. Recipes have the programs in which most is fused.
+TURNS = {KERNELS + RECIPES: 6, KERNELS + FRONTIER: 2, KERNELS + OPERATORS: 2, KERNELS + BANK: 2}
 
 
 class Waiting(NamedTuple):
@@ -47,18 +49,33 @@ class CompileSample:
         )
         self._turns: defaultdict[_Queue, float] = defaultdict(float)
 
-    def __bool__(self) -> bool:
-        return any(self._waiting.values())
+    def is_ready(self, least: int) -> bool:
+        return bool(self._due(least))
+
+    def _due(self, least: int) -> list[_Queue]:
+        """Cases for C++ wait until there are at `least` so many, since one alone takes twice as long."""
+        queues = [queue for queue, waiting in self._waiting.items() if waiting]
+        is_full = sum(len(self._waiting[queue]) for queue in queues if queue.device == "cpu") >= least
+        is_urgent = _Queue(URGENT, "cpu") in queues
+        return [queue for queue in queues if is_full or is_urgent or queue.device != "cpu"]
+
+    def awaits(self, case: Case, source: str) -> bool:
+        """Whether there is room for a case that is aimed below the passes. It does not lose its place to later ones."""
+        waiting = self._waiting[_Queue(KERNELS + source, case.device)]
+        return self._can_take(case) and len(waiting) != waiting.maxlen
+
+    def _can_take(self, case: Case) -> bool:
+        return self._catalog.runs_kernels(case.device) and len(case.nodes) <= MAX_NODES
 
     def offer(self, offered: Waiting, deferred: Collection[str], urgent: bool = False) -> None:
         """`deferred` are the lowering patterns that matched. `urgent` cases share turns as a pattern of their own."""
         number, case, aims, visit = offered
-        if not self._catalog.runs_kernels(case.device) or len(case.nodes) > MAX_NODES:
+        if not self._can_take(case):
             return
         if urgent:
             name, wanted = URGENT, True
         elif aims & BELOW_THE_PASSES:
-            name, wanted = KERNELS, visit.status is Status.PASSED
+            name, wanted = KERNELS + visit.source, visit.status is Status.PASSED and self.awaits(case, visit.source)
         elif deferred:
             # A compilation is dear, so after a pattern's first turn it goes to cases with something unusual.
             name = min(deferred)
@@ -70,13 +87,13 @@ class CompileSample:
         if wanted:
             self._waiting[_Queue(name, case.device)].append(offered)
 
-    def take(self, most: int = 1) -> list[Waiting]:
+    def take(self, least: int = 1, most: int = 1) -> list[Waiting]:
         """Only C++ gains from several at once."""
         taken: list[Waiting] = []
-        queues = list(self._waiting)
+        queues = self._due(least)
         while len(taken) < most and (queues := [queue for queue in queues if self._waiting[queue]]):
             queue = min(queues, key=self._turns.__getitem__)
-            self._turns[queue] += self.costs.get(queue.device, 1.0) / (TURNS_OF_KERNELS if queue.name == KERNELS else 1)
+            self._turns[queue] += self.costs.get(queue.device, 1.0) / TURNS.get(queue.name, 1)
             taken.append(self._waiting[queue].popleft())
             queues = [other for other in queues if other.device == queue.device == "cpu"]
         return taken

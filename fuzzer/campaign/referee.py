@@ -26,18 +26,19 @@ from fuzzer.model.entries import Entry
 from fuzzer.model.findings import Finding
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.passes import BELOW_THE_PASSES
-from fuzzer.model.requests import DigestSite
-from fuzzer.model.routes import Level, Route
+from fuzzer.model.requests import DigestSite, Probe
+from fuzzer.model.routes import Level, Route, least_route, screening_route
 from fuzzer.model.summary import Summary
 from fuzzer.model.vocabulary import is_gpu
 from fuzzer.runner.runner import Runner
 from fuzzer.scale import sampling
-from fuzzer.sources.generator import LARGE
+from fuzzer.sources.generator import FRONTIER, LARGE, OPERATORS
 from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.sources.prospects import Prospects
-from fuzzer.triage.faults import Failing
+from fuzzer.triage.faults import Failing, apparent_fault
 
-FRONTIER, FRONTIER_SHARE = "frontier", 0.4
+FRONTIER_SHARE = 0.3
+SCOUTED_EVERY = 3  # following makes a compilation half as long again. Only dynamic shapes always need it
 # Work of a referee's own. It gives the findings whose folders it has written.
 Task = Callable[[], Iterable[Finding]]
 
@@ -99,11 +100,14 @@ class Referee(Protocol):
 
     def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made: ...
 
+    def first_route(self, made: Made) -> Route:
+        """In a run that is not held to the compile level."""
+
     def probe_all(self, cases: Sequence[Case], route: Route) -> Iterator[Outcome]:
         """Each has a failure only if that is one for the campaign's triage."""
 
-    def lesson(self, made: Made, outcome: Outcome, route: Route) -> guidance.Lesson:
-        """What the guidance learns from a case."""
+    def lesson(self, made: Made, outcome: Outcome, route: Route, seconds: float) -> guidance.Lesson:
+        """What the guidance learns from a case, which took `seconds` to make and to judge."""
 
     def offer(self, offered: Waiting, outcome: Outcome) -> None:
         """Add a case to `sample`, if it is worth compiling."""
@@ -147,34 +151,55 @@ class AgainstEager:
         steers = plan.cases is None and plan.search.guided and not (plan.search.coverage or aims_at_graphs)
         self._frontier = Frontier() if steers else None
         setting.mixer.prospects = Prospects() if steers else None
-        self._near_misses = NearMisses(runner, selection)
+        self._near_misses, self._seen = NearMisses(runner, selection), set[object]()
 
     def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:
         """A relative from the frontier takes the place of a case that was aimed below the passes."""
         mixer, choice = self._setting.mixer, Random(f"{self._search.seed}/{number}/frontier")
         made = mixer.case(self._search.seed, number, parent, has_lead)
-        gives_way = self._frontier and made.aims & BELOW_THE_PASSES and choice.random() < FRONTIER_SHARE
+        gives_way = _is_for_kernels(made) and choice.random() < FRONTIER_SHARE
         if self._frontier and gives_way and (kept := self._frontier.parent(choice)):
             return mixer.relative_of(dataclasses.replace(made, case=kept, source=FRONTIER), number, choice)
         return made
 
+    def first_route(self, made: Made) -> Route:
+        """A case that is going to be compiled only has to run, since that takes it through every pass."""
+        is_awaited = self._search.level is None and _is_for_kernels(made) and self.sample.awaits(made.case, made.source)
+        catalog = self._setting.runner.catalog
+        return least_route(made.case) if self._frontier and is_awaited else screening_route(made.case, catalog)
+
     def probe_all(self, cases: Sequence[Case], route: Route) -> Iterator[Outcome]:
-        frontier = self._frontier if route is Route.COMPILE else None
-        options = {"screening": True, "coverage": self._search.coverage, "scouts": frontier is not None}
-        for case, outcome in zip(cases, self._setting.runner.probe_all(cases, route, **options), strict=True):
+        runner, frontier = self._setting.runner, self._frontier if route is Route.COMPILE else None
+
+        def probe_of(case: Case) -> Probe:
+            scouts = frontier is not None and (case.dynamic or case.seed % SCOUTED_EVERY == 0)
+            custom, coverage = runner.passes_of(case), self._search.coverage
+            return Probe(case, route, custom, screening=True, scouts=scouts, coverage=coverage)
+
+        for case, outcome in zip(cases, runner.outcomes_of(list(map(probe_of, cases))), strict=True):
             if self._frontier:
                 self._setting.mixer.note_fired(outcome.fired)
             if frontier:
                 frontier.learn(case, outcome)
             yield dataclasses.replace(outcome, branches=frozenset()) if frontier else outcome
 
-    def lesson(self, made: Made, outcome: Outcome, route: Route) -> guidance.Lesson:
+    def lesson(self, made: Made, outcome: Outcome, route: Route, seconds: float) -> guidance.Lesson:
         """Relatives of a failing case would mostly fail the same way, and hide whatever else is there."""
+        if self._frontier:
+            self._setting.mixer.returns.note(made.sources, self._is_news(outcome), seconds)
         is_cheap = route is not Route.DYNAMO or bool(made.case.config.get("freezing") and self._search.selection.custom)
         is_worthy = outcome.runs_right and is_cheap and made.source not in (LARGE, FRONTIER)
         self._near_misses.offer(made.case, outcome)
         features = guidance.features_of(outcome, self._setting.mixer.under_test | made.aims)
         return guidance.Lesson(made.genome if is_worthy else None, features)
+
+    def _is_news(self, outcome: Outcome) -> bool:
+        """Whether it is the first failure of its site and kind."""
+        if not (failure := outcome.failure):
+            return False
+        seen = len(self._seen)
+        self._seen.add((apparent_fault(failure), failure.diverged and failure.diverged.rewrite))
+        return len(self._seen) > seen
 
     def offer(self, offered: Waiting, outcome: Outcome) -> None:
         self.sample.offer(offered, {rewrite.name for rewrite in outcome.deferred} & self._setting.mixer.under_test)
@@ -209,3 +234,8 @@ class AgainstEager:
             setting.runner, setting.root, self._search.seed, number, selection.devices, selection.custom, setting.corpus
         )
         return list(map(self._base.of_growth, found)) if self._base else found
+
+
+def _is_for_kernels(made: Made) -> bool:
+    """Most faults of a single operator lie in its decomposition."""
+    return bool(made.aims & BELOW_THE_PASSES) and made.source != OPERATORS

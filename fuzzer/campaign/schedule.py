@@ -18,9 +18,9 @@ class Work(StrEnum):
     NEAR_MISSES = "near misses"
 
 
-# The most of the workers' time that each may have. The search has the rest.
-SHARES = {Work.TRIAGE: 0.35, Work.CORPUS: 0.05, Work.COMPILE: 0.47, Work.SCALE: 0.04, Work.NEAR_MISSES: 0.1}
-SHARES_FOR_GRAPHS = {Work.TRIAGE: 0.55, Work.COMPILE: 0.1}
+# The most that triage may have of the workers' time, and the others of what it leaves. The search has the rest.
+SHARES = {Work.TRIAGE: 0.45, Work.CORPUS: 0.05, Work.COMPILE: 0.5, Work.SCALE: 0.04, Work.NEAR_MISSES: 0.1}
+SHARES_FOR_GRAPHS = {Work.TRIAGE: 0.55, Work.COMPILE: 0.12}
 LEAN_TRIAGE_SHARE = 0.3
 # What one more task is taken to cost, which keeps dear ones from a run's first seconds.
 TYPICAL_SECONDS = {Work.TRIAGE: 3.0, Work.CORPUS: 0.3, Work.COMPILE: 3.0, Work.SCALE: 15.0}
@@ -99,7 +99,7 @@ class Schedule:
             return False
         if left == math.inf or not searching:
             return work is not Work.CORPUS or not searching
-        spent = self.spent()
+        spent = {kind: seconds for kind, seconds in self.spent().items() if kind is work or kind is not Work.TRIAGE}
         more = TYPICAL_SECONDS[work]
         return (spent.get(work, 0.0) + more) / (sum(spent.values()) + more) < self.shares[work]
 

@@ -12,7 +12,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.decisions import is_below
 from fuzzer.model.entries import Entry
 from fuzzer.model.events import Arc, Rewrite, jumps_in
-from fuzzer.model.outcomes import Outcome
+from fuzzer.model.outcomes import GIVEN_UP, Outcome
 from fuzzer.model.requests import Tracing
 from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
@@ -62,6 +62,8 @@ class Brief:
 
     def may_affect(self, case: Case, head: Outcome, base: Outcome) -> bool:
         """From the two rehearsals. Equal code gives equal results, unless it meets a change when it is built or run."""
+        if head.detail == GIVEN_UP:
+            return False
         if is_altered(head, base) or head.lost or base.lost:
             return True
         if not self.subject.is_patch and case.seed % BUILT_ANYWAY_EVERY == 0:  # the binaries may differ

@@ -10,9 +10,10 @@ from fuzzer.diff.brief import BEFORE, Brief
 from fuzzer.diff.causes import Causes
 from fuzzer.diff.control import hides_others
 from fuzzer.diff.hints import callees_of, phrases_of
+from fuzzer.diff.patience import Patience
 from fuzzer.diff.tally import Tally, is_altered
 from fuzzer.model.case import Case
-from fuzzer.model.outcomes import Outcome
+from fuzzer.model.outcomes import GIVEN_UP, Outcome
 from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
@@ -37,10 +38,12 @@ class Comparer:
         causes: Causes,
         tally: Tally,
         coverage: bool,
+        patience: Patience | None,
         on_case: Callable[[Case, Route, Outcome], None],
     ) -> None:
         self._brief, self._head, self._base, self._causes, self._tally = brief, head, brief.base, causes, tally
         self._coverage, self._on_case, self._lock = coverage, on_case, threading.Lock()
+        self._patience, self._bypasses = patience, frozenset[str]()
         self._leads: dict[str, Any] = {"callees": callees_of(brief.blocks), "phrases": phrases_of(brief.blocks)}
 
     def probe(self, case: Case, route: Route, is_small: bool = False) -> Outcome:
@@ -75,17 +78,30 @@ class Comparer:
                 yield self._settled(case, Route.COMPILE, head, base, i in affected)
 
     def _rehearsed(self, case: Case) -> tuple[Outcome, Outcome]:
-        """The head's and the base's. One stands for both if it shows that the case meets no change."""
+        """The head's and the base's. One stands for both if it is given up, or shows that the case meets no change.
+
+        It shows that by taking only jumps that have been seen to lead past the change.
+        """
         runners, tracing, first = (self._head, self._base), self._brief.tracing_throughout, self._brief.telling_side
 
-        def on(side: int) -> Outcome:
+        def on(side: int, limit: float | None = None) -> Outcome:
             launches, keeps_code = bool(self._brief.running_blocks), bool(self._brief.texts)
             wide = tracing[side]._replace(**self._leads) if side == (first or 0) else tracing[side]
-            return runners[side].rehearse(case, launches, tracing=wide, keeps_code=keeps_code)
+            return runners[side].rehearse(case, launches, limit, tracing=wide, keeps_code=keeps_code)
 
-        own = on(first or 0)
-        other = own if first is not None and not own.branches and not own.lost else on(not first)
-        return (dataclasses.replace(other, nearby=own.nearby), own) if first else (own, other)
+        own = on(first or 0, self._patience.limit_for(case) if self._patience else None)
+        if self._patience:
+            self._patience.note(own.seconds)
+        alike = dataclasses.replace(own, branches=frozenset())
+        if own.detail == GIVEN_UP or (first is not None and own.branches <= self._bypasses and not own.lost):
+            return (alike, own) if first else (own, alike)
+        other = on(not first)
+        head, base = (dataclasses.replace(other, nearby=own.nearby), own) if first else (own, other)
+        is_met = is_altered(head, base) or self._brief.jumps_to_the_change(_jumps_of(head, base))
+        if first is None or is_met or own.status is not Status.PASSED:
+            return head, base
+        self._bypasses |= own.branches
+        return (alike, own) if first else (own, alike)
 
     def _settled(
         self, case: Case, route: Route, head: Outcome, base: Outcome, altered: bool, is_small: bool = False
@@ -103,9 +119,13 @@ class Comparer:
         with self._lock:
             self._tally.add(head, base, stays)
             self._on_case(case, route, head)
-        features = {*head.branches, *(BEFORE + jump for jump in base.branches)}
+        features = _jumps_of(head, base)
         features |= {feature for feature, holds in ((ALTERED, altered), (RIGHT_NUMBERS, right)) if holds}
         return dataclasses.replace(head, failure=head.failure if is_new else None, branches=frozenset(features))
+
+
+def _jumps_of(head: Outcome, base: Outcome) -> set[str]:
+    return {*head.branches, *(BEFORE + jump for jump in base.branches)}
 
 
 def _together(runner: Runner, asked: dict[int, tuple[Case, dict[str, Any]]]) -> dict[int, Outcome]:

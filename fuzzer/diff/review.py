@@ -20,6 +20,7 @@ from fuzzer.diff.causes import Causes, Kept
 from fuzzer.diff.comparing import ALTERED, RIGHT_NUMBERS, Comparer
 from fuzzer.diff.growth import AddedGrowth
 from fuzzer.diff.hints import dtypes_of, flipped_flags, numbers_of, with_some
+from fuzzer.diff.patience import Patience
 from fuzzer.diff.tally import Tally
 from fuzzer.model.case import Case
 from fuzzer.model.entries import Entry
@@ -91,8 +92,9 @@ class Reviewer:
             mixer.focus = Focus(brief.base, numbers_of(below), dtypes_of(below))
         self._mixer.prospects = Prospects() if brief.lies_below and plan.cases is None and plan.search.guided else None
         self.sample = CompileSample(runner.catalog, plan.is_limited, every=1, batches=bool(brief.blocks or brief.texts))
-        self._comparer = Comparer(brief, runner, self._causes, self._tally, plan.search.coverage, self._note)
-        self._approaches = Counter[object]()
+        patience = Patience() if plan.cases is None else None
+        self._comparer = Comparer(brief, runner, self._causes, self._tally, plan.search.coverage, patience, self._note)
+        self._approaches, self._reached = Counter[object](), Counter[str]()
         self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
@@ -114,10 +116,14 @@ class Reviewer:
             made = self._mixer.case(self._search.seed, number, parent, has_lead)
         return dataclasses.replace(made, case=with_some(made.case, self._flags, f"{self._search.seed}/{number}"))
 
-    def lesson(self, made: Made, outcome: Outcome, route: Route) -> Lesson:
+    def first_route(self, made: Made) -> Route:
+        return screening_route(made.case, self._runner.catalog)
+
+    def lesson(self, made: Made, outcome: Outcome, route: Route, seconds: float) -> Lesson:
         """Below the passes, only the change's own branches count, and those of a case that it alters count apart.
 
-        Until one is altered, the branches on the way to the change count too.
+        Until one is altered, the branches on the way to the change count too. A source or an edit is worth the less,
+        the more often the rarest of its case's branches has been taken.
         """
         case, is_right = made.case, RIGHT_NUMBERS in outcome.branches and made.source != LARGE
         if not self._brief.lies_below:
@@ -134,13 +140,14 @@ class Reviewer:
             self._approaches.update(near)
             counts = [self._approaches[jump] for jump in near]
             weight *= min(math.sqrt(max(self._approaches.values()) / min(counts)), RAREST_WEIGHT)
-        if is_timed and made.genome.source != KEPT:
-            for source in {made.source, made.genome.source}:
-                self._mixer.returns.note(source, weight * bool(features), outcome.seconds)
         if outcome.nearby and not self._tally.altered:
             features, weight = features | outcome.nearby, weight if features else NEARBY_WEIGHT
+        self._reached.update(features)
+        worth = weight / math.sqrt(min(map(self._reached.__getitem__, features), default=math.inf))
+        if is_timed and made.genome.source != KEPT:
+            self._mixer.returns.note(made.sources, worth, outcome.seconds)
         if is_timed and made.prospect and self._mixer.prospects:
-            self._mixer.prospects.learn(made.prospect, weight if features else 0.0, outcome.seconds)
+            self._mixer.prospects.learn(made.prospect, worth, outcome.seconds)
         weight /= outcome.seconds / SECONDS_PER_COST if is_timed else cost_of(case)
         return Lesson(self._mixer.kept(made, weight) if is_right and features else None, features)
 

@@ -13,6 +13,7 @@ DIED = "process death"
 IN_ORACLES = "<oracles>"
 IN_EAGER = "<eager>"
 TOO_COSTLY = "its tensors are too large for a float64 reference within the limits"
+GIVEN_UP = "generating its code took far longer than that of other cases"
 
 GAP = "the interpreter has a gap: "
 

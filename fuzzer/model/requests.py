@@ -142,11 +142,12 @@ class ProbeTogether(Request[list[Outcome | None]]):
 class Rehearse(Request[Outcome]):
     """Compile a case, but build no C++ and judge nothing. The outcome has its branches, and a digest of its code.
 
-    Triton's kernels are interpreted only if it `launches` them.
+    Triton's kernels are interpreted only if it `launches` them. It is given up after a `limit` of CPU seconds.
     """
 
     probe: Probe
     launches: bool = True
+    limit: float | None = None
 
     @property
     def seconds(self) -> float:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import queue
@@ -28,6 +29,7 @@ __all__ = ["LocalPool", "available_cores", "default_width", "machine_has_gpu"]
 T = TypeVar("T")
 ATTEMPTS = 3  # for a job whose worker is killed or stopped from outside
 STOPPED_SECONDS = 5.0
+POLLS_PER_LOOK = 5  # finding a worker's compilers takes a walk through all processes
 TRANSFER_SECONDS = 60  # without one byte more of a message that has begun
 SLEEP_DISCOUNT = 1.5  # a job may rightly wait a while, as for another worker's precompiled header
 JOB_MEMORY_BYTES = 6 << 30
@@ -37,7 +39,6 @@ MARGIN_BYTES = 256 << 20
 GROWTH_BYTES = 400 << 20
 # CUDA's libraries and Triton load their parts at first use. That is no leak, and a new worker would load them again.
 GPU_LIBRARY_BYTES = 2 << 30
-JOBS_PER_WORKER = 4000
 # Of the host's memory, by the time that a worker is replaced, and with its share of the compilers.
 CPU_WORKER_BYTES, GPU_WORKER_BYTES = 800 << 20, 2500 << 20
 
@@ -48,7 +49,7 @@ class _Worker:
     connection: Connection
     zygote: Zygote
     resident: int = 0
-    jobs: int = 0
+    is_used: bool = False
 
 
 def available_cores() -> int:
@@ -137,13 +138,13 @@ class LocalPool:
     def _run_once(self, slot: int, job: Request[Any], fresh: bool) -> object:
         if self._stopped.is_set():
             raise Stopped
-        if (worker := self._workers.get(slot)) and ((fresh and worker.jobs) or _is_unfit(worker)):
+        if (worker := self._workers.get(slot)) and ((fresh and worker.is_used) or _is_unfit(worker)):
             self._retire(slot)
         worker = self._workers.get(slot) or self._start(slot)
         reply = self._exchange(slot, job)
-        worker.jobs += 1
+        worker.is_used = True
         grown = _resident(worker) > worker.resident + self._growth
-        if reply.spent or fresh or grown or worker.jobs >= JOBS_PER_WORKER:
+        if reply.spent or fresh or grown:
             self._retire(slot)
         if reply.error:
             raise reply.error
@@ -174,21 +175,23 @@ class LocalPool:
 
     def _await(self, worker: _Worker, job: Request[Any] | None) -> None:
         """A job is charged for its CPU time and for sleeping, but not for waiting its turn on a loaded machine."""
-        asleep, halted, cpu_at_start = 0.0, 0.0, None
+        asleep, halted, cpu_at_start, polls = 0.0, 0.0, None, itertools.count()
         while not worker.connection.poll(POLL_SECONDS):
             if self._stopped.is_set():
                 raise Stopped
+            if job is not None:
+                _limit_memory(worker)
+            if next(polls) % POLLS_PER_LOOK:
+                continue
             cpu, states = _activity(worker.process)
+            since = 0.0 if cpu_at_start is None else POLLS_PER_LOOK * POLL_SECONDS
             cpu_at_start = cpu if cpu_at_start is None else cpu_at_start
-            asleep += POLL_SECONDS * (states == {psutil.STATUS_SLEEPING})
-            halted = halted + POLL_SECONDS if psutil.STATUS_STOPPED in states else 0.0
+            asleep += since * (states == {psutil.STATUS_SLEEPING})
+            halted = halted + since if psutil.STATUS_STOPPED in states else 0.0
             if halted > STOPPED_SECONDS:
                 raise _Halted
-            if job is None:
-                continue
-            if cpu - cpu_at_start + asleep / SLEEP_DISCOUNT > job.seconds:
+            if job is not None and cpu - cpu_at_start + asleep / SLEEP_DISCOUNT > job.seconds:
                 raise WorkerLost(f"it did not end within its limit of {job.seconds:.0f} seconds", timed_out=True)
-            _limit_memory(worker)
 
     def _start(self, slot: int) -> _Worker:
         with self._lock:

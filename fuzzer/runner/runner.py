@@ -101,8 +101,10 @@ class Runner:
         return Outcome(Status.INCONCLUSIVE, detail="its worker died once") if own.status is Status.PASSED else own
 
     def probe_all(self, cases: Sequence[Case], route: Route, **options: Any) -> Iterator[Outcome]:
+        return self.outcomes_of([Probe(case, route, self.passes_of(case), **options) for case in cases])
+
+    def outcomes_of(self, probes: Sequence[Probe]) -> Iterator[Outcome]:
         """Their C++ is built together. A case that does not pass so, or whose worker is lost, is probed alone."""
-        probes = [Probe(case, route, self.passes_of(case), **options) for case in cases]
         for probe, outcome in zip(probes, self.built_together(probes), strict=True):
             yield outcome if outcome and outcome.status is Status.PASSED else self.outcome_of(probe)
 
@@ -114,9 +116,10 @@ class Runner:
                 found = dict(zip(together, self.executor.run(ProbeTogether(tuple(together.values()))), strict=True))
         return [found.get(i) for i in range(len(probes))]
 
-    def rehearse(self, case: Case, launches: bool, **options: Any) -> Outcome:
+    def rehearse(self, case: Case, launches: bool, limit: float | None = None, **options: Any) -> Outcome:
+        probe = Probe(case, Route.COMPILE, self.passes_of(case), **options)
         with contextlib.suppress(WorkerLost, UnknownOperator):
-            return self.executor.run(Rehearse(Probe(case, Route.COMPILE, self.passes_of(case), **options), launches))
+            return self.executor.run(Rehearse(probe, launches, limit))
         return Outcome(Status.INCONCLUSIVE, lost=True)
 
     def passing(self, probes: Sequence[Probe], together: bool = True) -> list[bool]:

@@ -31,7 +31,7 @@ FOR_COLLECTIVES = 6.0  # how many times likelier they are than all else, for a c
 
 # The sources of cases. Those that `--family` can name stand beside the families of recipes.
 RECIPES, PATTERNS, EXAMPLES, CORPUS, LARGE = "recipes", "patterns", "examples", "corpus", "large"
-OPERATORS, BANK, KEPT = "operators", "bank", "kept"
+OPERATORS, BANK, FRONTIER, KEPT = "operators", "bank", "frontier", "kept"
 _OTHER_FAMILIES = (PATTERNS, OPERATORS, BANK, CORPUS, LARGE)
 
 
@@ -132,21 +132,20 @@ class Generator:
         return [*self._targets.values(), *(self._catalog.targets[name] for name in self._selection.custom)]
 
     @functools.cached_property
-    def aims(self) -> frozenset[str]:
-        """Those of them that a recipe aims at."""
-        return frozenset(opening.aim for opening in self._openings)
+    def aims(self) -> dict[str, float]:
+        """Those of them that a recipe aims at, each with its share of the cases."""
+        shares, total = defaultdict[str, float](float), sum(self._openings.values())
+        for opening, weight in self._openings.items():
+            shares[opening.aim] += weight / total
+        return dict(shares)
 
     @functools.cached_property
     def rare_aims(self) -> list[str]:
         """The default passes that a short run would meet only by luck."""
-        shares, total = defaultdict[str, float](float), sum(self._openings.values())
-        for opening, weight in self._openings.items():
-            shares[opening.aim] += weight / total
-        return [aim for aim, share in shares.items() if aim and share < RARE and not self._targets[aim].switch]
+        return [aim for aim, share in self.aims.items() if aim and share < RARE and not self._targets[aim].switch]
 
     def aimed_at(self, aim: str, key: str) -> Drawn:
-        own = [opening for opening in self._openings if opening.aim == aim]
-        opening = Draw(seeded(key)).pick([opening for opening in own if opening.device == own[0].device])
+        opening = Draw(seeded(key)).weighted({each: w for each, w in self._openings.items() if each.aim == aim})
         return self.drawn(mutated([leading_to(opening, self._openings)], 0.0, key), seeded(f"{key}/detail"))
 
     def switching_on(self, target: Target) -> dict[str, Any]:

@@ -79,6 +79,11 @@ class Made:
     aims: frozenset[str] = frozenset()
     prospect: Prospect | None = None
 
+    @property
+    def sources(self) -> set[str]:
+        """Its kind of source, and its own one of that kind."""
+        return {self.source, self.genome.source or f"{RECIPES} {min(self.aims, default='')}"}
+
 
 class _Start(NamedTuple):
     """A case, and the `edits` that it is still to get."""
@@ -98,8 +103,8 @@ class Focus(NamedTuple):
 class Mixer:
     """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts.
 
-    With a `focus`, time is short, and dear cases are rarer. With `prospects`, a case that is aimed below the passes is
-    the best of several, and depends on all before it.
+    With a `focus`, time is short, and dear cases are rarer. With `prospects`, a case depends on all before it: its
+    source goes by the `returns`, and one that is aimed below the passes is the best of several.
     """
 
     def __init__(
@@ -185,13 +190,14 @@ class Mixer:
             changes = tuple(seed_of_edit(choice) for _ in range(choice.choice(counts)))
             if source == RECIPES:
                 break
-            if weights := {PATTERNS: self._stock.patterns, OPERATORS: self._stock.operators}.get(source):
-                (name,) = choice.choices(list(weights), self.returns.weighed(weights))
-            else:
-                name = choice.choice([name for name in self._stock.seeds if name.startswith(source)])
+            name = self.returns.drawn(self._stock.members_of(source), choice)
             if start := self._start_of(Genome((seed_of_edit(choice),), (), name), index, changes):
                 return start
-        drawn = self._generator.case(seed, index)
+        if self.prospects:
+            aim = self.returns.drawn(self._stock.members_of(RECIPES), choice).partition(" ")[2]
+            drawn = self._generator.aimed_at(aim, f"{seed}/{index}")
+        else:
+            drawn = self._generator.case(seed, index)
         changes = tuple(
             seed_of_edit(choice) for _ in range(choice.randint(1, 3) * (choice.random() < drawn.edit_chance))
         )

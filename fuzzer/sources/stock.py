@@ -21,7 +21,7 @@ from oracles import Kind
 
 RARE_SWEEPS = 3  # a recipe's case is often a near miss
 NAMED_SWEEPS = 3
-MOST_LEADS = 48
+MOST_LEADS, FEW_OPERATORS = 48, 6
 _OF_ANY_KERNEL = (LOWERING, SCHEDULING, CODE_GENERATION, VERTICAL_FUSION, HORIZONTAL_FUSION)
 
 
@@ -49,7 +49,7 @@ class Stock:
         self.operators = self._weigh_operators()
         self.seeds = {f"{EXAMPLES} {i}": case for i, case in enumerate(examples)}
         self.seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
-        self.stages = frozenset(name for name in self.generator.aims | {*selection.passes} if name in BELOW_THE_PASSES)
+        self.stages = frozenset(name for name in (*self.generator.aims, *selection.passes) if name in BELOW_THE_PASSES)
         banked = {f"{BANK} {i}": case for i, case in enumerate(self._banked(functions))}
         self.leads = list(banked)[:MOST_LEADS] if functions else []
         self.seeds |= banked
@@ -59,6 +59,13 @@ class Stock:
     @property
     def passes_with_patterns(self) -> set[str]:
         return {source.split(" ")[2] for source in self.patterns}
+
+    def members_of(self, kind: str) -> dict[str, float]:
+        """The sources of a kind, with their weights. Those of recipes go by their aims."""
+        if kind == RECIPES:
+            return {f"{RECIPES} {aim}": share for aim, share in self.generator.aims.items()}
+        seeds = (name for name in self.seeds if name.startswith(kind))
+        return {PATTERNS: self.patterns, OPERATORS: self.operators}.get(kind) or dict.fromkeys(seeds, 1.0)
 
     def numbers_of(self, name: str) -> tuple[int, ...]:
         return self._survey(name).numbers if name in self._runner.catalog.targets else ()
@@ -148,11 +155,13 @@ class Stock:
         promising = list(filter(self._is_promising, self.patterns))
         # A pass with one unnamed pattern, or with none, has only its operators to go by.
         named = 200.0 if any(not source.endswith(" ") for source in promising) else 50.0 if promising else 14.0
-        names_operators = any(name[-1] != " " for name in self.operators)
+        # The more operators a change concerns, the likelier it is that their single calls do not reach it.
+        operators = len({name.rpartition(" ")[2] for name in self.operators} - {""})
         shares = {
-            RECIPES: (35.0 if names_operators else 70.0)
+            RECIPES: (35.0 if 0 < operators <= FEW_OPERATORS else 70.0)
             * bool(not families or families - {PATTERNS, OPERATORS, BANK, CORPUS}),
-            OPERATORS: (200.0 if names_operators else 12.0 + 28.0 * bool(self._named)) * bool(self.operators),
+            OPERATORS: (200.0 if 0 < operators <= FEW_OPERATORS else 80.0 if operators else 40.0)
+            * bool(self.operators),
             PATTERNS: (named if self._named else 24.0) * bool(self.patterns),
             BANK: (60.0 if self._named else 14.0) * (BANK in kinds),
             CORPUS: 4.0 * (CORPUS in kinds),

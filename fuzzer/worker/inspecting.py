@@ -1,14 +1,15 @@
 """Compiles cases under the follower, to see what of torch each runs. No C++ is built."""
 
 import contextlib
+import math
 import time
 
 from fuzzer.model.decisions import Footprint
-from fuzzer.model.outcomes import Outcome
+from fuzzer.model.outcomes import GIVEN_UP, Outcome
 from fuzzer.model.requests import Inspect, Probe, Rehearse
 from fuzzer.torch_internals.hooking import branches, custom
 from fuzzer.torch_internals.hooking.recording import Recording
-from fuzzer.torch_internals.running import cpp_batch, program, routes
+from fuzzer.torch_internals.running import cpp_batch, deadline, program, routes
 from fuzzer.torch_internals.stages.footprints import Follower
 from fuzzer.worker.judge import new_recording
 from oracles import Status
@@ -34,7 +35,7 @@ def footprints(request: Inspect) -> list[Footprint]:
 
 def rehearse(request: Rehearse) -> Outcome:
     """Inconclusive if it raises, since it takes a judgement to tell whose error that is."""
-    probe, recording, status = request.probe, new_recording(request.probe), Status.PASSED
+    probe, recording, status, detail = request.probe, new_recording(request.probe), Status.PASSED, ""
     began = time.process_time()
     with contextlib.ExitStack() as stack:
         if probe.tracing:
@@ -43,12 +44,16 @@ def rehearse(request: Rehearse) -> Outcome:
             from fuzzer.torch_internals.interpreting.kernel import unlaunched  # it needs Triton
 
             stack.enter_context(unlaunched())
+        cut_off = stack.enter_context(deadline.after(math.inf if request.limit is None else request.limit))
         try:
             _compile(probe, recording, builds=False)
         except Exception:
             status = Status.INCONCLUSIVE
+    if cut_off.is_set():
+        status, detail = Status.INCONCLUSIVE, GIVEN_UP
     return Outcome(
         status,
+        detail=detail,
         fired=tuple(recording.fired),
         branches=frozenset(recording.branches),
         digest=recording.digest(),

@@ -31,15 +31,16 @@ class Run:
 def test_endless_work_of_every_kind_gets_its_share_and_the_search_the_rest():
     run = Run(3600)
     run.work(set(Work))
+    rest = 1 - SHARES[Work.TRIAGE]
     for work, share in SHARES.items():
-        assert share - 0.01 < run.share(work) <= share
-    assert run.share(Work.SEARCH) >= 1 - sum(SHARES.values())
+        assert run.share(work) == pytest.approx(share * (1 if work is Work.TRIAGE else rest), abs=0.01)
+    assert run.share(Work.SEARCH) > rest / 4
 
 
 @pytest.mark.parametrize(("for_graphs", "share"), [(False, 0.5), (True, 0.1)])
 def test_about_half_goes_to_generated_code_unless_graph_passes_are_aimed_at(for_graphs, share):
     run = Run(3600, for_graphs=for_graphs)
-    run.work(set(Work))
+    run.work(set(Work) - {Work.TRIAGE})
     assert run.share(Work.COMPILE) == pytest.approx(share, abs=0.05)
 
 
@@ -97,6 +98,7 @@ def test_replays_that_triage_calls_for_are_reported_as_such_and_leave_the_other_
     run.schedule.begin(0, Work.TRIAGE)
     run.now += 20
     run.schedule.lend(0, Work.CORPUS, 15)
-    run.schedule.begin(0, None)
-    assert run.schedule.account() == {Work.TRIAGE: 5, Work.CORPUS: 15}
+    run.schedule.begin(0, Work.SEARCH)
+    run.now += 10
+    assert run.schedule.account() == {Work.SEARCH: 10, Work.TRIAGE: 5, Work.CORPUS: 15}
     assert run.schedule.choose({Work.SEARCH, Work.CORPUS}, red=True) is Work.CORPUS

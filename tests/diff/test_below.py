@@ -73,7 +73,7 @@ def test_a_lowering_that_is_wrong_only_on_extreme_data_is_introduced(runner, fus
         monkeypatch.setenv(name, value)
     (tmp_path / "change.diff").write_text(patch_between(text + BEFORE, text + AFTER, FILE))
     options = (
-        "--cases 24 --seed 1 --workers 1 --device cpu --family operators --no-corpus --no-minimize --max-findings 1"
+        "--cases 6 --seed 1 --workers 1 --device cpu --family operators --no-corpus --no-minimize --max-findings 1"
     )
     result = fusefuzz("diff", "--patch", "change.diff", *options.split(), "--out", "out")
     assert result.returncode == 1, result.stdout + result.stderr

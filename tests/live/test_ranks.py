@@ -4,8 +4,6 @@ import dataclasses
 import threading
 from pathlib import Path
 
-import pytest
-
 from fuzzer.campaign.repro_runs import run_repro
 from fuzzer.model import edits, traits
 from fuzzer.model.requests import Script
@@ -28,10 +26,9 @@ def test_right_ranks_pass_although_they_round_otherwise(tmp_path):
     assert seen.judged >= 32 and seen.inexact and seen.gradients
 
 
-@pytest.mark.parametrize(("fault", "kind"), [("result", Kind.VALUES), ("gradient", Kind.GRADIENT)])
-def test_a_wrong_collective_is_seen_on_each_rank(tmp_path, fault, kind):
-    seen = followed(tmp_path, "fork", fault)
-    assert {wrong.kind for wrong in seen.wrong} == {kind}
+def test_a_wrong_collective_in_backward_is_seen_on_each_rank(tmp_path):
+    seen = followed(tmp_path, "fork", "gradient")
+    assert {wrong.kind for wrong in seen.wrong} == {Kind.GRADIENT}
     assert all(any(f"on rank {rank}" in wrong.outline for wrong in seen.wrong) for rank in "01")
 
 

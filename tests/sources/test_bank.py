@@ -3,7 +3,7 @@
 import ast
 from random import Random
 
-from fuzzer.diff.leads import nearest_known
+from fuzzer.diff.leads import named_like, nearest_known
 from fuzzer.model import files
 from fuzzer.model.events import jumps_in
 from fuzzer.sources import bank
@@ -40,6 +40,11 @@ def test_a_function_that_the_bank_lacks_is_found_by_its_nearest_caller():
     assert nearest_known({"pack"}, functions, {"scan", "Kernel.part"}) == {"scan"}
     assert nearest_known({"pack"}, functions, {"Kernel.write"}) == {"Kernel.write"}
     assert nearest_known({"pack"}, functions, {"other"}) == set()
+
+
+def test_a_feature_that_a_condition_names_leads_to_the_case_that_has_it():
+    uses = {"Node.is_split_scan": [0], "SplitScanKernel.scan": [7], "SplitScanKernel.grid": [7], "get_size": [3]}
+    assert [uses[name] for name in named_like({"splitscan", "getsize", "unknown"}, uses)] == [[7]]
 
 
 def test_the_first_cases_for_a_function_run_it(runner):

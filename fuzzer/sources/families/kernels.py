@@ -7,7 +7,7 @@ from fuzzer.model.passes import HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, 
 from fuzzer.model.vocabulary import is_narrowed
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 from fuzzer.sources.recipes import sketch
-from fuzzer.sources.steps import layers, pointwise
+from fuzzer.sources.steps import layers, pointwise, updates
 from fuzzer.sources.steps.growing import end_rarely, extend, give
 from fuzzer.sources.steps.strand import INTEGERS, STEPS, End, Strand
 
@@ -59,6 +59,16 @@ def few_steps(b: Builder) -> None:
     else:
         b.form.weighted({step: step.ways for step in STEPS if step.suits(s)}).write(s)
         extend(s, b.form.chance(0.3))
+    give(s)
+
+
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=2.0)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=2.0, needs_gpu=True)
+def updates_among_reads(b: Builder) -> None:
+    """Most of the scheduler's faults are in the order of these."""
+    b.dynamic_share = DYNAMIC_SHARE
+    s = Strand(b, [], tuple(b.detail.weighted(_SIZES) for _ in range(b.form.integer(1, 3))), b.dtype)
+    extend(s, 1, updates)
     give(s)
 
 

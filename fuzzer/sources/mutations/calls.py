@@ -28,12 +28,12 @@ _KINDS = (
     ("neg", "abs", "sign", "floor", "ceil", "round", "trunc", "frac", "sqrt", "rsqrt", "reciprocal", "exp", "expm1",
      "log", "log1p", "sin", "tanh", "sigmoid", "erf", "relu", "signbit", "isnan"),
 )  # fmt: skip
-_WORDS = {"rounding_mode": ("floor", "trunc"), "approximate": ("tanh",)}
+_WORDS = {"rounding_mode": ("floor", "trunc"), "approximate": ("none", "tanh")}
 # Words that stand for each other in some operator's arguments. Eager tells in which.
 _ALTERNATIVES = (
-    ("sum", "avg", "max", "min"), ("sum", "mean", "none"), ("sum", "prod", "mean", "amax", "amin"), ("floor", "trunc"),
-    ("none", "tanh"), ("constant", "reflect", "replicate", "circular"), ("zeros", "border", "reflection"),
-    ("nearest", "nearest-exact", "bilinear", "bicubic"),
+    ("sum", "avg", "max", "min"), ("sum", "mean", "none"), ("sum", "prod", "mean", "amax", "amin"),
+    ("constant", "reflect", "replicate", "circular"), ("zeros", "border", "reflection"),
+    ("nearest", "nearest-exact", "bilinear", "bicubic"), *_WORDS.values(),
 )  # fmt: skip
 # They choose a kernel or a place, or let a call read memory that the case does not describe.
 _FIXED_KEYWORDS = ("pin_memory", "requires_grad", "non_blocking", "storage_offset", "cudnn_enable", "implicit", "copy")

@@ -80,16 +80,23 @@ def share_headers(folder: Path) -> None:
 
 
 def share_isa_checks(folder: Path) -> None:
-    """Before its first C++ kernel, torch builds and loads a trial for each vector ISA. Here one worker does for all."""
-    check = cpu_vec_isa.VecISA.check_build
+    """Before its first C++ kernel, torch builds and loads a trial for each vector ISA. Here one worker does for all.
+
+    The widest ISA comes first, and a compiler that builds a trial for it builds that for the others too.
+    """
+    check, widths = cpu_vec_isa.VecISA.check_build, dict[str, int]()
 
     def check_once(isa: Any, code: str) -> bool:
+        if widths.get(code, 0) >= isa.bit_width():
+            return True
         subject = (socket.gethostname(), cpu_vec_isa._get_isa_dry_compile_fingerprint(isa.build_arch_flags()), code)
         passed = folder / f"isa-{hashlib.sha256(repr(subject).encode()).hexdigest()[:16]}"
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{passed}.lock"):
             if not passed.exists() and check(isa, code):
                 passed.touch()
+        if passed.exists():
+            widths[code] = isa.bit_width()
         return passed.exists()
 
     cpu_vec_isa.VecISA.check_build = check_once
