@@ -40,6 +40,7 @@ from fuzzer.sources.mutator import Mutator
 from fuzzer.sources.prospects import Prospects
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
+from oracles import Status
 
 SHARES = {Work.TRIAGE: 0.8, Work.CORPUS: 0.08, Work.OLD_FAULTS: 0.08, Work.COMPILE: 0.12, Work.GROWTH: 0.08}
 SHARES_BELOW_THE_PASSES = {Work.CORPUS: 0.03, Work.OLD_FAULTS: 0.04, Work.GROWTH: 0.04}
@@ -51,6 +52,7 @@ OLD_SHRINK_SECONDS = 15.0
 CASES_BEFORE_GROWTH = 20
 # A case that runs a changed line weighs 1. These are for one that is altered, only enters its function, or comes near.
 ALTERED_WEIGHT, ENTERED_WEIGHT, NEARBY_WEIGHT = 8.0, 0.4, 0.15
+FAILING_WEIGHT = 0.3  # an old fault hides what the change does to the case, but not to all of its relatives
 # Fresh cases weigh as much as a few small ones with a rare branch each, so poor leads do not take the time.
 FRESH_WEIGHT = 0.3
 # A case weighs up to so many times more if few others take its way through the change, or through the lines above it.
@@ -149,7 +151,9 @@ class Reviewer:
         if is_timed and made.prospect and self._mixer.prospects:
             self._mixer.prospects.learn(made.prospect, worth, outcome.seconds)
         weight /= outcome.seconds / SECONDS_PER_COST if is_timed else cost_of(case)
-        return Lesson(self._mixer.kept(made, weight) if is_right and features else None, features)
+        if not features or made.source == LARGE or not (is_right or outcome.status is Status.FAILED):
+            return Lesson(None, features)
+        return Lesson(self._mixer.kept(made, weight if is_right else weight * FAILING_WEIGHT), features)
 
     def probe_all(self, cases: Sequence[Case], route: Route) -> Iterator[Outcome]:
         if route is Route.COMPILE and self.sample.batches:

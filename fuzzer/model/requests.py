@@ -242,7 +242,8 @@ class Instantiate(Request[Case | None]):
 class SampleOperator(Request[Case | None]):
     """One call from torch's OpInfo, on drawn data. If an ATen `operator` is named, the call leads to it.
 
-    If it is `direct`, the case calls that operator itself, with arguments like those that reached it.
+    If it is `direct`, the case calls that operator itself, with arguments like those that reached it. Unless it is
+    `persistent`, only OpInfos with a name like the operator's are searched for it.
     """
 
     operator: str
@@ -250,6 +251,7 @@ class SampleOperator(Request[Case | None]):
     dtypes: tuple[str, ...]
     key: int
     direct: bool = False
+    persistent: bool = True
 
 
 @dataclass(frozen=True)

@@ -323,7 +323,8 @@ class Mixer:
             dtypes += tuple(name for name in self.focus.dtypes if name in dtypes) * len(dtypes)
         try:
             is_direct = bool(self.focus and operator) and key % DIRECT_EVERY == 0
-            case = self._runner.executor.run(SampleOperator(operator, device, dtypes, key, is_direct))
+            request = SampleOperator(operator, device, dtypes, key, is_direct, self._stock.names_few_operators)
+            case = self._runner.executor.run(request)
         except WorkerLost as lost:  # eager dies on a few samples
             self._losses += 1
             if self._losses == LOSSES_IN_A_ROW:

@@ -47,6 +47,9 @@ class Stock:
         self.generator = Generator(runner.catalog, selection, numbers, operators)
         self.patterns = self._weigh_patterns()
         self.operators = self._weigh_operators()
+        # The more operators a change concerns, the likelier it is that their single calls do not reach it.
+        self._named_operators = len({name.rpartition(" ")[2] for name in self.operators} - {""})
+        self.names_few_operators = 0 < self._named_operators <= FEW_OPERATORS
         self.seeds = {f"{EXAMPLES} {i}": case for i, case in enumerate(examples)}
         self.seeds |= {f"{CORPUS} {entry.id}": entry.case for entry in corpus if self._is_seed(entry)}
         self.stages = frozenset(name for name in (*self.generator.aims, *selection.passes) if name in BELOW_THE_PASSES)
@@ -155,13 +158,11 @@ class Stock:
         promising = list(filter(self._is_promising, self.patterns))
         # A pass with one unnamed pattern, or with none, has only its operators to go by.
         named = 200.0 if any(not source.endswith(" ") for source in promising) else 50.0 if promising else 14.0
-        # The more operators a change concerns, the likelier it is that their single calls do not reach it.
-        operators = len({name.rpartition(" ")[2] for name in self.operators} - {""})
+        single = 200.0 if self.names_few_operators else 80.0 if self._named_operators else 40.0
         shares = {
-            RECIPES: (35.0 if 0 < operators <= FEW_OPERATORS else 70.0)
+            RECIPES: (35.0 if self.names_few_operators else 70.0)
             * bool(not families or families - {PATTERNS, OPERATORS, BANK, CORPUS}),
-            OPERATORS: (200.0 if 0 < operators <= FEW_OPERATORS else 80.0 if operators else 40.0)
-            * bool(self.operators),
+            OPERATORS: single * bool(self.operators),
             PATTERNS: (named if self._named else 24.0) * bool(self.patterns),
             BANK: (60.0 if self._named else 14.0) * (BANK in kinds),
             CORPUS: 4.0 * (CORPUS in kinds),

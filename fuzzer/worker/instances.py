@@ -13,7 +13,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.operators import spelling_of
 from fuzzer.model.passes import CustomPass, PassSurvey
 from fuzzer.model.requests import Instantiate, SampleOperator, SurveyPass
-from fuzzer.model.vocabulary import FLOATS, device_kind, is_gpu
+from fuzzer.model.vocabulary import FLOATS, is_gpu
 from fuzzer.torch_internals.finding import declarations
 from fuzzer.torch_internals.finding.declarations import Declarations
 from fuzzer.torch_internals.finding.registrations import registration_of
@@ -60,8 +60,7 @@ def sample_operator(request: SampleOperator) -> Case | None:
     for _ in range(OPERATOR_TRIES if operator_samples.infos() else 0):
         torch.default_generator.manual_seed(choice.randrange(1 << 31))
         with contextlib.suppress(Exception):
-            device = device_kind(request.device)
-            if found := operator_samples.sampled(choice, dtypes, device, request.operator, request.direct):
+            if found := operator_samples.sampled(choice, dtypes, request):
                 with torch.no_grad():
                     case = files.checked(replace(_case_of(*found), seed=choice.randrange(10_000)))
                 if describe_values(case, thorough=True):

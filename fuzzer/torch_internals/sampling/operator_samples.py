@@ -16,6 +16,8 @@ from torch._inductor.decomposition import select_decomp_table
 from torch.utils._pytree import tree_leaves
 
 from fuzzer.model.errors import InputError
+from fuzzer.model.requests import SampleOperator
+from fuzzer.model.vocabulary import device_kind
 from fuzzer.torch_internals.finding.code_lines import unwrapped
 from fuzzer.torch_internals.sampling.module_samples import ModuleSamples
 from fuzzer.torch_internals.stages.decompositions import DecompositionCheck
@@ -50,7 +52,7 @@ def infos() -> list[Any]:
 
 
 @functools.cache
-def _leading_to(operator: str) -> dict[tuple[int, bool], float]:
+def _leading_to(operator: str, persistent: bool) -> dict[tuple[int, bool], float]:
     """The positions of OpInfos whose samples lead to an ATen operator, and whether that takes backward, with weights.
 
     Going through all takes seconds, so it ends with those of the likest names if one of them does.
@@ -64,7 +66,7 @@ def _leading_to(operator: str) -> dict[tuple[int, bool], float]:
         )
     likeness = [max(SequenceMatcher(None, stem, name).ratio() for stem in stems) for name in names]
     for rank, at in enumerate(sorted(range(len(likeness)), key=likeness.__getitem__, reverse=True)):
-        if found and rank >= LIKEST:
+        if rank >= LIKEST and (found or not persistent):
             break
         leading = (trains for trains in (False, True) if operator in _operators_of(at, trains, rank < LIKEST))
         found |= {(at, trains): 0.02 + likeness[at] ** 4 for trains in itertools.islice(leading, 1)}
@@ -107,16 +109,15 @@ def _run(call: Call, check: DecompositionCheck, trains: bool) -> None:
             torch.autograd.backward(results, [torch.randn_like(result) for result in results])
 
 
-def sampled(
-    choice: Random, dtypes: Collection[torch.dtype], device: str, operator: str = "", direct: bool = False
-) -> tuple[Call, bool] | None:
-    """A call that leads to `operator` if one is named, or is `direct`ly of it, and whether it is for training.
+def sampled(choice: Random, dtypes: Collection[torch.dtype], request: SampleOperator) -> tuple[Call, bool] | None:
+    """A call, and whether it is for training.
 
     All samples of the drawn OpInfo and dtype have their decompositions checked, and one that disagrees comes first.
     """
-    if operator and not _leading_to(operator):
+    operator, device = request.operator, device_kind(request.device)
+    leading = _leading_to(operator, request.persistent) if operator else {(choice.randrange(len(infos())), False): 1.0}
+    if not leading:
         return None
-    leading = _leading_to(operator) if operator else {(choice.randrange(len(infos())), False): 1.0}
     ((at, trains),) = choice.choices(list(leading), list(leading.values()))
     info = infos()[at]
     trains = trains or (info.supports_autograd and choice.random() < (0.12 if operator else 0.25))
@@ -130,7 +131,7 @@ def sampled(
     for call in calls[:TRIED_IF_NAMED] if operator else calls:
         _run(call, check := DecompositionCheck(), trains)
         if not operator or operator in check.seen:
-            fitting.append((check.seen[operator], False) if direct else (call, trains))
+            fitting.append((check.seen[operator], False) if request.direct else (call, trains))
             if check.wrong:
                 return fitting[-1]
             if operator and len(fitting) >= CHECKED_IF_NAMED:
