@@ -158,7 +158,8 @@ class Mixer:
 
     def _planned(self, index: int, choice: Random) -> _Start | None:
         leads, sweep = self._stock.leads, self._stock.sweep
-        source = leads[index] if index < len(leads) else sweep.source_of(index - len(leads))
+        is_lead = index % 2 == 0 and index < 2 * len(leads)  # some take long, and an operator's own samples may do
+        source = leads[index // 2] if is_lead else sweep.source_of(index)
         if source is None:
             return None
         key = seed_of_edit(choice) // PLAIN_EVERY * PLAIN_EVERY

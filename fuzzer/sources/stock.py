@@ -28,7 +28,7 @@ _OF_ANY_KERNEL = (LOWERING, SCHEDULING, CODE_GENERATION, VERTICAL_FUSION, HORIZO
 class Stock:
     """`patterns`, `operators` and `seeds` go by a genome's source, and `shares` by the kind of source.
 
-    `leads` are the bank's seeds for torch's `functions`. They come before all other cases.
+    `leads` are the bank's seeds for torch's `functions`. Every other one of the first cases is one of them.
     """
 
     def __init__(

@@ -3,9 +3,11 @@
 import contextlib
 import functools
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from difflib import SequenceMatcher
+from operator import attrgetter
 from random import Random
 from typing import Any
 from unittest import mock
@@ -19,6 +21,8 @@ from fuzzer.model.errors import InputError
 from fuzzer.model.requests import SampleOperator
 from fuzzer.model.vocabulary import device_kind
 from fuzzer.torch_internals.finding.code_lines import unwrapped
+from fuzzer.torch_internals.sampling import pattern_trees
+from fuzzer.torch_internals.sampling.foreach_samples import ForeachSamples
 from fuzzer.torch_internals.sampling.module_samples import ModuleSamples
 from fuzzer.torch_internals.stages.decompositions import DecompositionCheck
 from oracles.differential import describe
@@ -28,7 +32,8 @@ LIKEST, FULL_ELEMENTS = 14, 32
 # A named operator is drawn again and again, and a sample with an old fault would be taken each time.
 CHECKED_IF_NAMED, TRIED_IF_NAMED = 3, 12
 # Their results are left open, they trust their caller, or they do not compute a tensor from tensors.
-_LEFT_OUT = ("empty", "jiterator", "resize", "unsafe", "sparse", "unique", "item", "_segment", "torch.ops", "to_")
+_LEFT_OUT = re.compile(r"empty|jiterator|resize|unsafe|sparse|unique|item|_segment|torch\.ops")
+_FOREACH_TABLE = re.compile(r"foreach_\w+_op_db")
 _WITHOUT_FUNCTIONS = (torch.nn.RNNBase, torch.nn.RNNCellBase, torch.nn.TransformerEncoderLayer)
 Call = Callable[[], Any]
 
@@ -43,11 +48,15 @@ def infos() -> list[Any]:
 
             # They would also ask numba for a GPU, which can kill a forked process.
             with mock.patch.object(common_utils, "TEST_NUMBA", False, create=True):
-                from torch.testing._internal.common_methods_invocations import op_db
+                from torch.testing._internal import common_methods_invocations as tables
                 from torch.testing._internal.common_modules import module_db
     except Exception as error:
         raise InputError(f"torch's OpInfo cannot be loaded: {describe(error)}") from None
-    own = [info for info in op_db if not any(word in info.name for word in _LEFT_OUT)]
+    own: list[Any] = [info for info in tables.op_db if not _LEFT_OUT.search(info.name)]
+    for info in (info for name, table in vars(tables).items() if _FOREACH_TABLE.fullmatch(name) for info in table):
+        own += [
+            ForeachSamples(info, in_place) for in_place in (False, True) if hasattr(torch, info.name + "_" * in_place)
+        ]
     return own + [ModuleSamples(info) for info in module_db if issubclass(info.module_cls, _WITHOUT_FUNCTIONS)]
 
 
@@ -57,20 +66,30 @@ def _leading_to(operator: str, persistent: bool) -> dict[tuple[int, bool], float
 
     Going through all takes seconds, so it ends with those of the likest names if one of them does.
     """
-    names, found = [info.name.rpartition(".")[2] for info in infos()], dict[tuple[int, bool], float]()
+    names, found = list(map(_plain_name, infos())), dict[tuple[int, bool], float]()
     stems = [_stem(operator)]
     if stems[0] not in names:  # then the operators that are decomposed into it may have one
         codes = {op: getattr(unwrapped(function), "__code__", None) for op, function in select_decomp_table().items()}
         stems += sorted(
             {_stem(str(op)) for op, code in codes.items() if code and operator.split(".")[1] in code.co_names}
         )
-    likeness = [max(SequenceMatcher(None, stem, name).ratio() for stem in stems) for name in names]
+    likeness = [max(_likeness(stem, info) for stem in stems) for info in infos()]
     for rank, at in enumerate(sorted(range(len(likeness)), key=likeness.__getitem__, reverse=True)):
         if rank >= LIKEST and (found or not persistent):
             break
         leading = (trains for trains in (False, True) if operator in _operators_of(at, trains, rank < LIKEST))
         found |= {(at, trains): 0.02 + likeness[at] ** 4 for trains in itertools.islice(leading, 1)}
     return found
+
+
+def _plain_name(info: Any) -> str:
+    return str(info.name).rpartition(".")[2].strip("_")
+
+
+def _likeness(stem: str, info: Any) -> float:
+    """A variant tells which of a function's operators it is for, as `reflect` does for `pad`."""
+    name, variant = _plain_name(info), getattr(info, "variant_test_name", "")
+    return max(SequenceMatcher(None, stem, each).ratio() for each in {name, f"{variant}_{name}", variant})
 
 
 def _stem(operator: str) -> str:
@@ -117,7 +136,7 @@ def sampled(choice: Random, dtypes: Collection[torch.dtype], request: SampleOper
     operator, device = request.operator, device_kind(request.device)
     leading = _leading_to(operator, request.persistent) if operator else {(choice.randrange(len(infos())), False): 1.0}
     if not leading:
-        return None
+        return _guessed(choice, dtypes, operator) if request.persistent else None
     ((at, trains),) = choice.choices(list(leading), list(leading.values()))
     info = infos()[at]
     trains = trains or (info.supports_autograd and choice.random() < (0.12 if operator else 0.25))
@@ -137,3 +156,12 @@ def sampled(choice: Random, dtypes: Collection[torch.dtype], request: SampleOper
             if operator and len(fitting) >= CHECKED_IF_NAMED:
                 break
     return fitting[0] if fitting else None
+
+
+def _guessed(choice: Random, dtypes: Collection[torch.dtype], operator: str) -> tuple[Call, bool] | None:
+    """From the schema of an operator that no sample leads to, such as a new one."""
+    packet = attrgetter(operator)(torch.ops)
+    overloads = (getattr(packet, name) for name in packet.overloads())
+    usable = [each for each in overloads if pattern_trees.is_defined(each) and not each._schema.is_mutable]
+    grower = pattern_trees.Grower(choice, "cpu", list(dtypes))
+    return (functools.partial(grower.chain, [choice.choice(usable)]), False) if usable else None
