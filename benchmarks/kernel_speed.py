@@ -66,7 +66,8 @@ def plain(cases: list[Case]) -> Iterator[str]:
 def ours(runner: Runner, device: str, cases: list[Case]) -> Iterator[str]:
     for first in range(0, len(cases), MAX_BATCH):
         batch = [replace(case, device=device) for case in cases[first : first + MAX_BATCH]]
-        yield from (outcome.status.value for outcome in runner.probe_all(batch, Route.COMPILE, screening=True))
+        probes = [runner.probe_for(case, Route.COMPILE, screening=True) for case in batch]
+        yield from (outcome.status.value for outcome in runner.outcomes_of(probes))
 
 
 def cost(name: str, run: Callable[[list[Case]], Iterable[str]], cases: list[Case]) -> float:

@@ -173,8 +173,7 @@ class AgainstEager:
 
         def probe_of(case: Case) -> Probe:
             scouts = frontier is not None and (case.dynamic or case.seed % SCOUTED_EVERY == 0)
-            custom, coverage = runner.passes_of(case), self._search.coverage
-            return Probe(case, route, custom, screening=True, scouts=scouts, coverage=coverage)
+            return runner.probe_for(case, route, screening=True, scouts=scouts, coverage=self._search.coverage)
 
         for case, outcome in zip(cases, runner.outcomes_of(list(map(probe_of, cases))), strict=True):
             if self._frontier:

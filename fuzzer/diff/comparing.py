@@ -14,7 +14,6 @@ from fuzzer.diff.patience import Patience
 from fuzzer.diff.tally import Tally, is_altered
 from fuzzer.model.case import Case
 from fuzzer.model.outcomes import GIVEN_UP, Outcome
-from fuzzer.model.requests import Probe
 from fuzzer.model.routes import Route
 from fuzzer.runner.runner import Runner
 from fuzzer.triage.faults import Failing
@@ -129,7 +128,7 @@ def _jumps_of(head: Outcome, base: Outcome) -> set[str]:
 
 
 def _together(runner: Runner, asked: dict[int, tuple[Case, dict[str, Any]]]) -> dict[int, Outcome]:
-    probes = [Probe(case, Route.COMPILE, runner.passes_of(case), **options) for case, options in asked.values()]
+    probes = [runner.probe_for(case, Route.COMPILE, **options) for case, options in asked.values()]
     found = zip(asked.items(), runner.built_together(probes), strict=True)
     return {
         i: outcome or probed(runner, case, Route.COMPILE, validates=False, **options)

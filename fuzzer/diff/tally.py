@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fuzzer.diff.control import hides_others
 from fuzzer.model.events import Rewrite
-from fuzzer.model.outcomes import Outcome
+from fuzzer.model.outcomes import GIVEN_UP, Outcome
 from fuzzer.model.review import Firing
 from oracles import Status
 
@@ -31,7 +31,7 @@ class Tally(Struct):
     firing: dict[str, Firing] = field(default_factory=dict)
 
     def add(self, head: Outcome, base: Outcome, fails_alike: bool) -> None:
-        self.compared += 1
+        self.compared += head.detail != GIVEN_UP
         self.altered += is_altered(head, base)
         self.failed_alike += fails_alike
         hidden = fails_alike and hides_others(head)

@@ -58,7 +58,10 @@ class Runner:
             raise InputError(f"loading the custom passes failed: {lost.reason}") from None
 
     def probe(self, case: Case, route: Route, fresh: bool = False, **options: Any) -> Outcome:
-        return self.outcome_of(Probe(case, route, self.passes_of(case), **options), fresh)
+        return self.outcome_of(self.probe_for(case, route, **options), fresh)
+
+    def probe_for(self, case: Case, route: Route, **options: Any) -> Probe:
+        return Probe(case, route, self.passes_of(case), **options)
 
     def outcome_of(self, probe: Probe, fresh: bool = False) -> Outcome:
         """Judge a case. A dead or stuck worker is a failure of the case, unless the oracles were at work."""
@@ -100,9 +103,6 @@ class Runner:
                 return replace(outcome, variant=other)
         return Outcome(Status.INCONCLUSIVE, detail="its worker died once") if own.status is Status.PASSED else own
 
-    def probe_all(self, cases: Sequence[Case], route: Route, **options: Any) -> Iterator[Outcome]:
-        return self.outcomes_of([Probe(case, route, self.passes_of(case), **options) for case in cases])
-
     def outcomes_of(self, probes: Sequence[Probe]) -> Iterator[Outcome]:
         """Their C++ is built together. A case that does not pass so, or whose worker is lost, is probed alone."""
         for probe, outcome in zip(probes, self.built_together(probes), strict=True):
@@ -117,7 +117,7 @@ class Runner:
         return [found.get(i) for i in range(len(probes))]
 
     def rehearse(self, case: Case, launches: bool, limit: float | None = None, **options: Any) -> Outcome:
-        probe = Probe(case, Route.COMPILE, self.passes_of(case), **options)
+        probe = self.probe_for(case, Route.COMPILE, **options)
         with contextlib.suppress(WorkerLost, UnknownOperator):
             return self.executor.run(Rehearse(probe, launches, limit))
         return Outcome(Status.INCONCLUSIVE, lost=True)

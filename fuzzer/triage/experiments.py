@@ -62,7 +62,7 @@ class Experiments:
 
 def experiments_on(runner: Runner, failing: Failing) -> Experiments:
     case, route = failing.case, max(failing.route, Route.TRACE, least_route(failing.case))
-    plain = Probe(case, route, runner.passes_of(case), validates=False)
+    plain = runner.probe_for(case, route, validates=False)
     builds = failing.failure.kind is Kind.CRASH and failing.failure.origin is Origin.GENERATED_CODE
     (own,) = runner.footprints([plain], builds and not failing.outcome.lost)
     neighbours = [replace(plain, case=other) for other in failing.neighbours[-MAX_NEIGHBOURS:]]

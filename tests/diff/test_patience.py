@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from fuzzer.diff.patience import REMEMBERED, UNLIMITED_EVERY, Patience
+from fuzzer.diff.tally import Tally
 from fuzzer.model.outcomes import GIVEN_UP
 from oracles import Status
 from tests.cases import call, case_of, tensor
@@ -14,6 +15,10 @@ def test_a_case_that_is_given_up_leaves_its_worker_as_it_was(runner):
     before, cut, after = (runner.rehearse(CASE, launches=False, limit=limit) for limit in (None, 0.0, 100.0))
     assert (cut.status, cut.detail, cut.lost) == (Status.INCONCLUSIVE, GIVEN_UP, False)
     assert (after.status, after.digest) == (Status.PASSED, before.digest)
+    tally = Tally()
+    tally.add(cut, cut, fails_alike=False)
+    tally.add(after, before, fails_alike=False)
+    assert tally.compared == 1
 
 
 def test_only_an_outlier_is_given_up():

@@ -25,7 +25,8 @@ def test_right_cases_pass_together_with_their_own_sizes_and_rewrites(runner):
 @pytest.mark.parametrize(("name", "kind"), [("relu_as_abs", Kind.VALUES), ("segfaults", Kind.CRASH)])
 def test_a_fault_stays_with_its_own_case_among_others_of_the_same_text(runner, name, kind):
     cases = [relu(9), relu(9, extra_passes=(name,)), relu(9)]
-    outcomes = with_planted(runner, name).probe_all(cases, Route.COMPILE)
+    planted = with_planted(runner, name)
+    outcomes = planted.outcomes_of([planted.probe_for(case, Route.COMPILE) for case in cases])
     assert [outcome.failure and outcome.failure.kind for outcome in outcomes] == [None, kind, None]
 
 
