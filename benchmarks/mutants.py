@@ -12,21 +12,18 @@ FILE is JSON, from the name of each mutant that can change no result here to the
 
 import argparse
 import ast
-import difflib
 import json
 import random
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mutations import Mutant, harmless_edits, regressions
+from reviewing import patch_between, review
 
-from fuzzer.cli.arguments import NO_VERDICT
 from fuzzer.model.requests import MapPasses
 from fuzzer.model.routes import Route
 from fuzzer.runner.pool import LocalPool, available_cores
@@ -84,30 +81,17 @@ def drawn(home: Path, functions: dict[str, set[tuple[str, int]]], seed: int, har
 
 def patch_of(mutant: Mutant, home: Path, context: int = 3) -> str:
     text = (home / mutant.file).read_text()
-    before, after = text.splitlines(keepends=True), mutant.applied(text).splitlines(keepends=True)
-    return "".join(difflib.unified_diff(before, after, f"a/{mutant.file}", f"b/{mutant.file}", n=context))
+    return patch_between(text, mutant.applied(text), mutant.file, context)
 
 
 def reviewed(mutant: Mutant, home: Path, out: Path, options: argparse.Namespace) -> str:
-    """`caught`, `late` if that took overtime, `green`, or why `diff` refused it."""
-    folder, began = out / mutant.name.replace(" ", "-"), time.monotonic()
+    """`caught`, `late` if that took overtime, `green`, or the exit status."""
     settings = [f"--time={options.time}s", f"--seed={options.seed}", f"--workers={available_cores() // options.jobs}"]
     settings += [f"--device={device}" for device in options.device] + options.rest
-    command = [sys.executable, "-m", "fuzzer", "diff", "--patch=-", "--max-findings=1", f"--out={folder}", *settings]
-    result = subprocess.run(command, input=patch_of(mutant, home), capture_output=True, text=True)
-    seconds = time.monotonic() - began
-    if "does not load its passes" in result.stderr:
-        fate, account = "caught", f"torch does not load: {result.stderr.strip().splitlines()[-1]}"
-    elif result.returncode not in (0, 1, NO_VERDICT):
-        fate, account = f"exit {result.returncode}", result.stderr
-    else:
-        summary = json.loads((folder / "summary.json").read_text())
-        fate, review = (
-            ("caught" if seconds <= options.time else "late") if result.returncode == 1 else "green",
-            summary["diff"],
-        )
-        red = [finding["id"] for finding in summary["findings"] if finding["change"] == "introduced"]
-        account = "; ".join([f"{review['compared']} cases, {review['altered']} altered", *red, *summary["no_verdict"]])
+    status, seconds, account = review(patch_of(mutant, home), out / mutant.name.replace(" ", "-"), *settings)
+    fate = {0: "green", 1: "caught" if seconds <= options.time else "late"}.get(status, f"exit {status}")
+    if "does not load its passes" in account:
+        fate, account = "caught", f"torch does not load: {account.splitlines()[-1]}"
     print(f"{mutant.name:48} {fate:7} {seconds:4.0f} s  {account}", flush=True)
     return fate
 

@@ -6,53 +6,28 @@ The options are those of locating.py. No source of cases may be written from a w
 """
 
 import argparse
-import difflib
-import json
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from locating import add_options, chosen, releases_of
+from reviewing import patch_between, review
 from taking_out import MENDED, RealFault, reversed_fix
 
-from fuzzer.cli.arguments import NO_VERDICT
 from fuzzer.runner.pool import available_cores
 
 
 def patch_of(fault: RealFault, releases: dict[str, Path]) -> str:
-    lines = []
-    for file, text in reversed_fix(fault, releases).items():
-        sides = (each.splitlines(keepends=True) for each in ((releases[MENDED] / file).read_text(), text))
-        lines += difflib.unified_diff(*sides, f"a/{file}", f"b/{file}")
-    return "".join(lines)
+    texts = reversed_fix(fault, releases).items()
+    return "".join(patch_between((releases[MENDED] / file).read_text(), text, file) for file, text in texts)
 
 
 def is_caught(name: str, fault: RealFault, options: argparse.Namespace, out: Path) -> bool:
     settings = [f"--time={options.time}s", "--seed=0", f"--workers={available_cores() // options.jobs}"]
-    command = [
-        sys.executable,
-        "-m",
-        "fuzzer",
-        "diff",
-        "--patch=-",
-        "--max-findings=1",
-        f"--out={out / name}",
-        *settings,
-    ]
-    began = time.monotonic()
-    result = subprocess.run(
-        command, input=patch_of(fault, releases_of(options.release)), capture_output=True, text=True
-    )
-    seconds, account = time.monotonic() - began, result.stderr
-    if result.returncode in (0, 1, NO_VERDICT) and (path := out / name / "summary.json").exists():
-        review = (summary := json.loads(path.read_text()))["diff"]
-        red = [finding["id"] for finding in summary["findings"] if finding["change"] == "introduced"]
-        account = "; ".join([f"{review['compared']} cases, {review['altered']} altered", *red, *summary["no_verdict"]])
-    print(f"{name:34} exit {result.returncode} {seconds:4.0f} s  {account}", flush=True)
-    return result.returncode == 1 and seconds <= options.time
+    status, seconds, account = review(patch_of(fault, releases_of(options.release)), out / name, *settings)
+    print(f"{name:34} exit {status} {seconds:4.0f} s  {account}", flush=True)
+    return status == 1 and seconds <= options.time
 
 
 def main() -> int:
