@@ -111,6 +111,8 @@ class Replay:
         kwargs = {key: self._operand(value, step, rounding, instead) for key, value in step.kwargs.items()}
         if step.name == "nan_to_num":
             args = _with_limits_of(step.args[0].dtype, args)
+        is_sized = self._noise and step.written and (rounding.gated or rounding.per_dividend)
+        given = [arg.clone() if isinstance(arg, Tensor) else arg for arg in args] if is_sized else args
         results = flatten(self._call(index, args, kwargs))
         for place, value in zip(step.results, results, strict=True):
             if (
@@ -135,10 +137,10 @@ class Replay:
             if rounding.shifts:
                 return rounding.shifts * magnitude(torch.as_tensor(args[0]).nan_to_num(0.0, 0.0, 0.0))
             if rounding.per_dividend:
-                dividend = torch.as_tensor(args[0], device=results[0].device)
+                dividend = torch.as_tensor(given[0], device=results[0].device)
                 return dividend.abs().nan_to_num(0.0, 0.0, 0.0) * rounding.per_dividend
             if rounding.gated:
-                return _gated_size(args, step.made[0]).mul_(rounding.absolute)
+                return _gated_size(given, step.made[0]).mul_(rounding.absolute)
         return rounding.absolute
 
     def _terms_of(self, place: Place) -> Tensor | None:
@@ -182,7 +184,10 @@ class Replay:
         if rounding.converts and self._noise:
             value = value.to(self._home(arg.device, step.made[0].dtype)[1])
         elif arg in step.written or not arg.dtype.is_floating_point:
-            return value if other is None else value.copy_(other)
+            value = value if other is None else value.copy_(other)
+            if self._noise and rounding.operands and value.is_floating_point():
+                jitter(value, self._noise, rounding.operands, None)
+            return value
         value = value if other is None else other
         if step.name in SUMMING_COARSELY and value.itemsize == 2:
             value = value.float()

@@ -11,6 +11,7 @@ from oracles.choices import arguments
 from oracles.tape import Place, Step
 
 TF32_UNIT = 2.0**-10
+LONGEST_CHAIN = 4096  # of terms that a kernel may add one by one. Inductor's C++ sums in stages from there on
 
 # These move or select values, and round only when they change the dtype.
 _EXACT = frozenset({
@@ -124,8 +125,8 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
             coarsest, unit(torch.float32)
         )  # a user's kernel may well compute in float32 whatever it is given
     # Half-precision kernels compute and accumulate in float32.
-    inner = min(coarsest, unit(torch.float32))
-    error = max(coarsest, inner * math.sqrt(_terms(name, operands, results)))
+    inner, terms = min(coarsest, unit(torch.float32)), _terms(name, operands, results)
+    error = max(coarsest, inner * math.sqrt(terms))
     if name == "_scaled_mm":  # tensor cores sum 8-bit floats with about 14 bits, and cut the rest off
         return Rounding(max(error, TF32_UNIT), True, strict=False, drift=TF32_UNIT)
     if step.tf32 and coarsest == unit(torch.float32):
@@ -154,7 +155,11 @@ def rounding_of(step: Step, narrowest: float) -> Rounding:
         place.dtype.is_floating_point or place.dtype is torch.bool for place in operands
     )
     centres = 2 * inner * (name in _CENTRING)
-    return Rounding(error, True, absolute, name in _GATED, name in _STRICT, centres, converts=converts)
+    # Each term that is added to a running sum rounds by the size of that sum, and equal terms all round the same way.
+    # That comes to at most a quarter of a unit for each, and a bound is four times what a replay deviates.
+    is_chain = torch.Tag.reduction in step.op.tags or name in _SCATTERING or name == "cumsum"
+    drift = inner * min(terms, LONGEST_CHAIN) / 16 * is_chain
+    return Rounding(error, True, absolute, name in _GATED, name in _STRICT, centres, drift, converts=converts)
 
 
 def _holds_exactly(step: Step) -> bool:

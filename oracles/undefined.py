@@ -51,6 +51,9 @@ def why_undefined(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> str
             return f"{name} updates a statistic that it also reads as another operand"
     if "mm" in name and kwargs.get("alpha") == 0 and not all(matrix.isfinite().all() for matrix in args[1:3]):
         return "whether alpha=0 passes a NaN on is up to the BLAS library"
+    converts = name in ("sum", "nansum", "prod", "cumsum", "cumprod") and kwargs.get("dtype")
+    if converts and _overflowing(args[0], kwargs["dtype"]) is not None:
+        return f"{name} converts a value to an integer type that cannot hold it"
     if name.startswith("max_unpool") and args[1].numel():
         places, order = args[1].flatten(-int(name[-2])).sort()
         if ((places.diff() == 0) & (args[0].flatten(-int(name[-2])).gather(-1, order).diff() != 0)).any():

@@ -20,6 +20,45 @@ def test_a_running_sum_may_round_each_partial_sum():
     assert compare(lambda x: x.cumsum(0), lambda x: x.cumsum(0) + 1e-3, make).kind is Kind.VALUES
 
 
+@pytest.mark.parametrize("count", [300, 4000])
+@pytest.mark.parametrize("change", [torch.Tensor.abs_, lambda x: x.fill_(0.1)], ids=["one sign", "equal"])
+@pytest.mark.parametrize("reduce", [torch.sum, torch.mean])
+def test_terms_that_do_not_cancel_may_be_added_one_by_one_but_none_left_out(reduce, change, count):
+    def one_by_one(start):
+        return lambda x: sum(x[start:]) / (count if reduce is torch.mean else 1)
+
+    make = maker((count, 64), change=lambda tensors: change(tensors[0]))
+    assert compare(lambda x: reduce(x, 0), one_by_one(0), make).status is Status.PASSED
+    assert compare(lambda x: reduce(x, 0), one_by_one(1), make).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize(
+    ("update", "formula"),
+    [
+        (lambda x: F.hardswish(x, inplace=True), lambda x: x * (x / 6 + 0.5).clamp(0, 1)),
+        (lambda x: x.mul_(30).exp_(), lambda x: (x * 30 * 1.4426950408889634).exp2()),
+        (lambda x: x.tan_(), lambda x: (x / 3 * 3).tan()),
+    ],
+)
+def test_an_update_in_place_may_round_as_the_call_that_makes_a_tensor(update, formula):
+    def make():
+        return [torch.linspace(-2.999, 2.0, 500)]
+
+    assert compare(update, lambda x: x.copy_(formula(x)), make).status is Status.PASSED
+    assert compare(update, lambda x: x.copy_(formula(x) * 1.0001), make).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "cumsum"])
+@pytest.mark.parametrize(
+    ("first", "status"), [(2.0, Status.FAILED), (300.0, Status.INCONCLUSIVE), (torch.nan, Status.INCONCLUSIVE)]
+)
+def test_a_reduction_into_integers_is_defined_only_for_values_that_they_hold(name, first, status):
+    def reduced(x):
+        return getattr(x, name)(0, dtype=torch.int8)
+
+    assert compare(reduced, lambda x: reduced(x) + 1, lambda: [torch.tensor([first, 3.0])]).status is status
+
+
 @pytest.mark.parametrize("name", ["index_put", "index_add", "scatter_add"])
 def test_a_scatter_may_round_each_addition_to_one_place(name):
     index = torch.arange(6000) % 3
