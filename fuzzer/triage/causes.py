@@ -107,10 +107,15 @@ def _needed(failing: Failing) -> set[str]:
 
 
 def _operators_at_fault(case: Case) -> list[str]:
-    """With no pass at fault. Before an update, what comes earlier only supplies a tensor that is no input."""
+    """With no pass at fault. Before an update, what comes earlier only supplies a tensor that is no input.
+
+    Views are telling only if there is nothing else. Then they are what the update is carried back through.
+    """
     telling = reduction.telling_operators(case)
-    in_order = [operator_of(node) for node in case.nodes if operators.name_of(node) in telling]
-    return in_order[-1:] if traits.has(case, IN_PLACE) else in_order
+    nodes = [node for node in case.nodes if operators.name_of(node) in telling]
+    if traits.has(case, IN_PLACE):
+        nodes = [*filter(operators.is_view, nodes), *nodes[-1:]]
+    return list(map(operator_of, nodes))
 
 
 def _watched(runner: Runner, failing: Failing) -> Event | None:

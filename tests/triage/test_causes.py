@@ -204,6 +204,16 @@ def test_each_operator_that_is_called_min_has_its_own_fault():
     assert [cause("x"), cause("x", 0), cause("x", "y")] == [("min",), ("min.dim",), ("minimum",)]
 
 
+def test_an_update_that_is_lost_through_one_view_does_not_explain_one_through_another():
+    def failing(view):
+        case = case_of([tensor("x", 2, 3)], [call("y", view, "x", 2, 3), call("z", "Tensor.mul_", "y", 3)])
+        return Failing(case, Outcome(Status.FAILED, Failure(Kind.MUTATION, "")), Route.COMPILE, frozenset())
+
+    known = cause_of(None, failing("Tensor.view")).fault
+    assert known.covers(failing("Tensor.view").fault)
+    assert not known.covers(failing("Tensor.expand").fault)
+
+
 def test_patterns_with_one_guard_share_the_cause_of_a_storage_offset():
     def cause(pattern, offset):
         culprit = Rewrite("attend", pattern)
