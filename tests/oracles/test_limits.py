@@ -172,7 +172,7 @@ def test_the_default_tolerances_are_used_where_they_tell_wrong_from_right(
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("product", [torch.mv, lambda x, v: torch.mm(x, v[:, None])[:, 0]])
-def test_tf32_may_cut_every_term_of_a_long_sum_short(monkeypatch, product):
+def test_tf32_may_cut_every_term_of_a_long_sum_short(request, product):
     def cut(tensor):
         return (tensor.view(torch.int32) & -(1 << 13)).view(torch.float32).double()
 
@@ -183,7 +183,8 @@ def test_tf32_may_cut_every_term_of_a_long_sum_short(monkeypatch, product):
         return product(cut(x), cut(v)).float()
 
     assert compare(product, in_tf32, make).kind is Kind.VALUES
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "allow_tf32", False))
+    torch.backends.cuda.matmul.allow_tf32 = True
     assert compare(product, in_tf32, make).status is Status.PASSED
     assert compare(product, lambda x, v: 1.02 * in_tf32(x, v), make).kind is Kind.VALUES
 
