@@ -3,6 +3,8 @@
 import functools
 import gc
 import multiprocessing
+import sys
+import time
 
 import pytest
 
@@ -27,6 +29,21 @@ def test_a_finalizer_that_happens_to_run_is_not_the_functions_doing():
     assert closed == [True]
     with pytest.raises(Unrepeatable, match="acquire"), guard.watching():
         acquire(False)
+
+
+def test_nor_is_what_the_garbage_collector_calls(request):
+    def timer(phase, _):
+        times.append(time.perf_counter())
+
+    times, count = [], 10 * gc.get_threshold()[0]
+    gc.callbacks.append(timer)
+    request.addfinalizer(lambda: gc.callbacks.remove(timer))
+    with Guard(lambda frame: None, lambda operands: None).watching():
+        kept = [[] for _ in range(count)]
+        is_still_watched = sys.getprofile() is not None
+    kept += [[] for _ in kept]
+    assert is_still_watched
+    assert times
 
 
 def test_a_progress_bar_is_harmless_only_if_torch_makes_it():

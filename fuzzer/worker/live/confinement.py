@@ -1,6 +1,7 @@
 """Keeps a run of the user's function in eager from doing what cannot be undone."""
 
 import contextlib
+import gc
 import logging
 import sys
 import threading
@@ -118,11 +119,15 @@ class Guard:
     def watching(self) -> Iterator[None]:
         if sys.getprofile() is not None:
             raise Unrepeatable("a profiler is running")
+        collects = gc.isenabled()
+        gc.disable()  # its callbacks, and those of what it frees, are not the function's doing
         sys.setprofile(self._on_event)
         try:
             yield
         finally:
             sys.setprofile(None)
+            if collects:
+                gc.enable()
 
     def _on_event(self, frame: types.FrameType, event: str, function: Any) -> None:
         if self._unwatched is not None:
@@ -143,7 +148,7 @@ class Guard:
             raise Unrepeatable(reason)
         if (name := module + code.co_qualname).startswith(_HARMFUL_MODULES):
             raise Unrepeatable(f"it calls `{name}`")
-        # The garbage collector may finalize anything at any time, and FX's interpreter always makes a progress bar.
+        # Dropping a reference may finalize anything, and FX's interpreter always makes a progress bar.
         is_torchs_bar = module.startswith("tqdm.") and _is_in_torch(frame.f_back)
         if module.startswith(_UNWATCHED) or code.co_name == "__del__" or is_torchs_bar:
             self._unwatched = frame
