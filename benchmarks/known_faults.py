@@ -9,7 +9,6 @@ on that pass has to report a new finding whose case the unchanged torch gets rig
 """
 
 import argparse
-import difflib
 import json
 import os
 import subprocess
@@ -19,6 +18,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
+
+from reviewing import patch_between
 
 from fuzzer.corpus.replay import Replays
 from fuzzer.diff import sides
@@ -64,7 +65,7 @@ def patch_of(mistake: Mistake, home: Path) -> str:
     text = (home / file).read_text()
     at = text.index(mistake.old, text.index(mistake.anchor))
     changed = text[:at] + mistake.new + text[at + len(mistake.old) :]
-    return "".join(difflib.unified_diff(text.splitlines(True), changed.splitlines(True), f"a/{file}", f"b/{file}"))
+    return patch_between(text, changed, file)
 
 
 def is_reported(mistake: Mistake, runner: Runner, tree: Path) -> bool:
