@@ -35,7 +35,7 @@ class _Queue(NamedTuple):
 
 
 class CompileSample:
-    """Not thread-safe. Lowering patterns can fire nowhere else, so each gets turns of its own, on each device.
+    """Not thread-safe. The devices take turns. Lowering patterns can fire nowhere else, so each has turns of its own.
 
     In a run with no time limit, the sample depends only on the cases' numbers. If it `batches`, cases for C++ are
     taken several at a time. A device's `costs` make its turns rarer.
@@ -47,7 +47,7 @@ class CompileSample:
         self._waiting: defaultdict[_Queue, deque[Waiting]] = defaultdict(
             lambda: deque(maxlen=WAITING_PER_PATTERN if limited else None)
         )
-        self._turns: defaultdict[_Queue, float] = defaultdict(float)
+        self._turns: defaultdict[_Queue | str, float] = defaultdict(float)  # of each queue, and of each device
 
     def is_ready(self, least: int) -> bool:
         return bool(self._due(least))
@@ -61,8 +61,11 @@ class CompileSample:
 
     def awaits(self, case: Case, source: str) -> bool:
         """Whether there is room for a case that is aimed below the passes. It does not lose its place to later ones."""
-        waiting = self._waiting[_Queue(KERNELS + source, case.device)]
-        return self._can_take(case) and len(waiting) != waiting.maxlen
+        return self._can_take(case) and self.has_room(source, case.device)
+
+    def has_room(self, source: str, device: str) -> bool:
+        """Any thread may ask."""
+        return not self._limited or len(self._waiting.get(_Queue(KERNELS + source, device), ())) < WAITING_PER_PATTERN
 
     def _can_take(self, case: Case) -> bool:
         return self._catalog.runs_kernels(case.device) and len(case.nodes) <= MAX_NODES
@@ -91,9 +94,11 @@ class CompileSample:
         """Only C++ gains from several at once."""
         taken: list[Waiting] = []
         queues = self._due(least)
-        while len(taken) < most and (queues := [queue for queue in queues if self._waiting[queue]]):
-            queue = min(queues, key=self._turns.__getitem__)
-            self._turns[queue] += self.costs.get(queue.device, 1.0) / TURNS.get(queue.name, 1)
-            taken.append(self._waiting[queue].popleft())
-            queues = [other for other in queues if other.device == queue.device == "cpu"]
+        device = min((queue.device for queue in queues), key=self._turns.__getitem__, default="")
+        for _ in range(most if device == "cpu" else 1):
+            if queues := [queue for queue in queues if queue.device == device and self._waiting[queue]]:
+                queue = min(queues, key=self._turns.__getitem__)
+                self._turns[queue] += 1 / TURNS.get(queue.name, 1)
+                self._turns[device] += self.costs.get(device, 1.0)
+                taken.append(self._waiting[queue].popleft())
         return taken

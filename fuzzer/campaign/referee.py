@@ -32,7 +32,7 @@ from fuzzer.model.summary import Summary
 from fuzzer.model.vocabulary import is_gpu
 from fuzzer.runner.runner import Runner
 from fuzzer.scale import sampling
-from fuzzer.sources.generator import FRONTIER, LARGE, OPERATORS
+from fuzzer.sources.generator import FRONTIER, LARGE, OPERATORS, RECIPES
 from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.sources.prospects import Prospects
 from fuzzer.triage.faults import Failing, apparent_fault
@@ -151,6 +151,8 @@ class AgainstEager:
         steers = plan.cases is None and plan.search.guided and not (plan.search.coverage or aims_at_graphs)
         self._frontier = Frontier() if steers else None
         setting.mixer.prospects = Prospects() if steers else None
+        if steers and plan.search.level is None:
+            setting.mixer.lacks_programs = functools.partial(self.sample.has_room, RECIPES)
         self._near_misses, self._seen = NearMisses(runner, selection), set[object]()
 
     def case(self, number: int, parent: guidance.Genome | None, has_lead: bool) -> Made:

@@ -3,10 +3,12 @@
 import difflib
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from fuzzer.diff.owners import CodePlace
 from fuzzer.diff.sides import TorchChange
@@ -21,6 +23,7 @@ from fuzzer.runner.runner import Runner
 
 # Inductor's files that only lowering and code generation run.
 _AFTER_PASSES = re.compile(r"torch/_inductor/(?!fx_|pattern_matcher|decomposition|config|freezing|constant_folding)")
+LINES_OF_APPROACH = 4
 _branches = functools.lru_cache(64)(Branches)
 
 
@@ -35,6 +38,12 @@ class Half:
     places: dict[int, CodePlace]
     uses: tuple[Use, ...] = ()
     within: tuple[int, int] | None = None
+
+    @functools.cached_property
+    def approach(self) -> set[int]:
+        """Its lines, the few above each, and those that set the variables which they read."""
+        above = {line - step for line in self.places for step in range(LINES_OF_APPROACH + 1)}
+        return above.union(*(place.feeders for place in self.places.values()))
 
     def sites(self, file: str) -> list[tuple[str, CodePlace]]:
         """All that the change may affect, each with its file."""
@@ -123,6 +132,25 @@ def blocks_between(subject: TorchChange, *passes: Mapping[Rewrite, PassCode]) ->
             if block.places:
                 blocks.append(block)
     return blocks
+
+
+def with_idle_ones_unreached(blocks: Sequence[Block], results: Sequence[BlockResult]) -> list[BlockResult]:
+    """For a change that altered no case. If it has an effect at all, that lies in the statements that never ran.
+
+    One that both sides have has only been moved, or had its variables renamed.
+    """
+    sides = [(block.added, block.removed) for block in blocks]
+    forms = [{place.form for halves in sides for place in halves[side].places.values()} for side in (0, 1)]
+
+    def never_ran(half: Half, lines: Lines) -> set[str]:
+        return {half.places[n].form for n in lines.missed} - {"", *(half.places[n].form for n in lines.executed)}
+
+    return [
+        replace(result, reached=False)
+        if never_ran(added, result.added) - forms[1] or never_ran(removed, result.removed) - forms[0]
+        else result
+        for (added, removed), result in zip(sides, results, strict=True)
+    ]
 
 
 def tracing_of(halves: Iterable[tuple[str, Half]]) -> Tracing:

@@ -94,14 +94,14 @@ class Brief:
         seen = [[h.places or (h.within and is_below(b.file)) for h in (b.added, b.removed)] for b in self.blocks]
         return next((side for side in (0, 1) if all(pair[side] for pair in seen)), None)
 
-    def jumps_to_the_change(self, features: Collection[str], slack: int = 0) -> set[tuple[str, Arc]]:
-        """Those that end on a changed line, or up to `slack` lines above one. The base's files start with BEFORE."""
+    def jumps_to_the_change(self, features: Collection[str], or_near: bool = False) -> set[tuple[str, Arc]]:
+        """Those that end on a changed line, `or_near` on its approach. The base's files start with BEFORE."""
         return {
             (file, jump)
             for block in self.blocks
             for file, half in ((block.file, block.added), (BEFORE + block.file, block.removed))
             for jump in jumps_in(file, features)
-            if any(jump[1] + step in half.places for step in range(slack + 1))
+            if jump[1] in (half.approach if or_near else half.places)
         }
 
     def may_have_run(self, head: Outcome) -> bool:

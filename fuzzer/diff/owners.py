@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType
@@ -11,6 +12,8 @@ from fuzzer.model.events import Arc, Rewrite
 from fuzzer.model.passes import PassCode
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_IDLE = (ast.Raise, ast.Assert, ast.Pass, ast.Import, ast.ImportFrom)
+_LOGGING = re.compile(r"(\w*log(ger)?\.\w+|warnings\.warn|print|why)\(|counters\[")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class CodePlace:
     scope: tuple[str, ...] = ()  # the names of the classes and functions around it, outermost first
     words: frozenset[str] = frozenset()  # the attributes and strings in its statement, and in the conditions above that
     variables: frozenset[str] = frozenset()  # the names there
+    form: str = ""  # what its statement does, whatever its variables are called. Empty if it only checks or logs
+    feeders: frozenset[int] = frozenset()  # the lines of its function that give those variables their values
 
     def only_registers(self, jumps: Collection[Arc]) -> bool:
         """Whether it has set its owners up before any case, so that only their firing can show that it was tested."""
@@ -57,16 +62,18 @@ class SourceFile:
         running = self.function_at(line)
         span = (_start(running), _end(running)) if running else None
         around = self._surroundings(running) if running else ()
+        words, form = _said_in(chain, ("attr", "value")), _form_of(chain[-1]) if chain else ""
         for function in reversed(functions):
             if owners := {rewrite for rewrite, starts in self._starts.items() if _start(function) in starts}:
-                return CodePlace(frozenset(owners), span, line >= function.body[0].lineno, around)
+                is_pass_code = line >= function.body[0].lineno
+                return CodePlace(frozenset(owners), span, is_pass_code, around, words=words, form=form)
         if not chain or (isinstance(chain[-1], ast.Import | ast.ImportFrom) and not running):
             return CodePlace(frozenset(), None, False)
         method = functions[0].name if functions and isinstance(chain[0], ast.ClassDef) else ""
         scope = tuple(node.name for node in chain if isinstance(node, (*FUNCTIONS, ast.ClassDef)))
-        words, variables = (_said_in(chain, fields) for fields in (("attr", "value"), ("id",)))
-        owners = self._set_up_by(chain[0], running is not None)
-        return CodePlace(frozenset(owners), span, False, around, method, scope, words, variables)
+        owners, variables = frozenset(self._set_up_by(chain[0], running is not None)), _said_in(chain, ("id",))
+        feeders = _lines_that_set(variables, running) if running else frozenset()
+        return CodePlace(owners, span, False, around, method, scope, words, variables, form, feeders)
 
     def function_at(self, line: int) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         """The innermost one whose body has the line."""
@@ -132,6 +139,21 @@ _text_of = functools.lru_cache(4096)(ast.unparse)
 @functools.lru_cache(4096)
 def _names_in(statement: ast.stmt) -> frozenset[str]:
     return frozenset(node.id for node in ast.walk(statement) if isinstance(node, ast.Name))
+
+
+@functools.lru_cache(4096)
+def _form_of(statement: ast.stmt) -> str:
+    """A statement with a body has none, since those in the body speak for it."""
+    if hasattr(statement, "body") or isinstance(statement, _IDLE) or _LOGGING.match(_text_of(statement)):
+        return ""
+    return re.sub(r"\b(id|arg)='\w+'", "", ast.dump(statement))
+
+
+def _lines_that_set(variables: Collection[str], function: ast.stmt) -> frozenset[int]:
+    setting = (
+        node for node in ast.walk(function) if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign, *FUNCTIONS))
+    )
+    return frozenset(node.lineno for node in setting if not _defined_by(node).isdisjoint(variables))
 
 
 def _said_in(chain: list[ast.stmt], fields: tuple[str, ...]) -> frozenset[str]:

@@ -15,11 +15,13 @@ from fuzzer.campaign.intake import Intake
 from fuzzer.campaign.referee import Setting, Task
 from fuzzer.campaign.resuming import claim_base
 from fuzzer.campaign.schedule import Work
+from fuzzer.diff.blocks import with_idle_ones_unreached
 from fuzzer.diff.brief import Brief
 from fuzzer.diff.causes import Causes, Kept
 from fuzzer.diff.comparing import ALTERED, RIGHT_NUMBERS, Comparer
 from fuzzer.diff.growth import AddedGrowth
-from fuzzer.diff.hints import dtypes_of, flipped_flags, numbers_of, with_some
+from fuzzer.diff.hints import dtypes_of, flipped_flags, numbers_of, with_some, words_of
+from fuzzer.diff.isolation import Isolation
 from fuzzer.diff.patience import Patience
 from fuzzer.diff.tally import Tally
 from fuzzer.model.case import Case
@@ -48,6 +50,7 @@ SHARES_IF_FIXES_ARE_SOUGHT = {Work.CORPUS: 0.35, Work.OLD_FAULTS: 0.4}
 COMPILE_SHARE_IF_CHANGED = 0.7
 # Where some changed code belongs to no pass, one case in so many is aimed at none.
 UNAIMED_EVERY = 4
+ALONE_EVERY = 3  # at most one case in so many is a single call of one that was altered
 OLD_SHRINK_SECONDS = 15.0
 CASES_BEFORE_GROWTH = 20
 # A case that runs a changed line weighs 1. These are for one that is altered, only enters its function, or comes near.
@@ -55,8 +58,8 @@ ALTERED_WEIGHT, ENTERED_WEIGHT, NEARBY_WEIGHT = 8.0, 0.4, 0.15
 FAILING_WEIGHT = 0.3  # an old fault hides what the change does to the case, but not to all of its relatives
 # Fresh cases weigh as much as a few small ones with a rare branch each, so poor leads do not take the time.
 FRESH_WEIGHT = 0.3
-# A case weighs up to so many times more if few others take its way through the change, or through the lines above it.
-RAREST_WEIGHT, LINES_OF_APPROACH = 6.0, 4
+# A case weighs up to so many times more if few others take its way through the change, or through its approach.
+RAREST_WEIGHT = 6.0
 EPOCH = 8  # the guidance has to learn within the first minute
 
 
@@ -91,11 +94,12 @@ class Reviewer:
         self._compiled: defaultdict[str, list[bool]] = defaultdict(list)  # by device, whether each ran the change
         for mixer in filter(None, (self._mixer, self._unaimed)):
             below = brief.blocks if brief.lies_below else ()
-            mixer.focus = Focus(brief.base, numbers_of(below), dtypes_of(below))
+            mixer.focus = Focus(brief.base, numbers_of(below), dtypes_of(below), frozenset(words_of(brief.blocks)))
         self._mixer.prospects = Prospects() if brief.lies_below and plan.cases is None and plan.search.guided else None
         self.sample = CompileSample(runner.catalog, plan.is_limited, every=1, batches=bool(brief.blocks or brief.texts))
         patience = Patience() if plan.cases is None else None
         self._comparer = Comparer(brief, runner, self._causes, self._tally, plan.search.coverage, patience, self._note)
+        self._isolation = Isolation(runner)
         self._approaches, self._reached = Counter[object](), Counter[str]()
         self._flags = flipped_flags(brief.blocks, runner.catalog.flags)
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
@@ -112,6 +116,8 @@ class Reviewer:
         return self._causes.findings()
 
     def case(self, number: int, parent: Genome | None, has_lead: bool) -> Made:
+        if number % ALONE_EVERY == 1 and (alone := self._isolation.next_case()):
+            return alone
         if self._unaimed and number % UNAIMED_EVERY == 0:
             made = self._unaimed.case(self._search.seed, number // UNAIMED_EVERY)
         else:
@@ -138,7 +144,9 @@ class Reviewer:
             facts = (*features, case.device, *traits_of(case), *(spec.dtype for spec in case.inputs))
             features, weight = features | {f"altered, with {fact}" for fact in facts}, ALTERED_WEIGHT
         is_timed = self._plan.cases is None and outcome.seconds > 0
-        if is_timed and (near := self._brief.jumps_to_the_change(features, LINES_OF_APPROACH)):
+        if is_timed and ALTERED in features:
+            self._isolation.offer(made)
+        if is_timed and (near := self._brief.jumps_to_the_change(features, or_near=True)):
             self._approaches.update(near)
             counts = [self._approaches[jump] for jump in near]
             weight *= min(math.sqrt(max(self._approaches.values()) / min(counts)), RAREST_WEIGHT)
@@ -210,6 +218,7 @@ class Reviewer:
     def _review(self, summary: Summary) -> Review:
         tally, subject = self._tally, self._brief.subject
         blocks = [block.result(tally.head_jumps, tally.base_jumps, tally.fired) for block in self._brief.blocks]
+        blocks = blocks if tally.altered else with_idle_ones_unreached(self._brief.blocks, blocks)
         blocks += [text.result(tally.head_jumps) for text in self._brief.texts]
         blocks = [block.renumbered(functools.partial(subject.line_in_patch, block.file)) for block in blocks]
         for block in (block for block in blocks if not block.reached):

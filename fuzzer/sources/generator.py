@@ -12,7 +12,7 @@ from fuzzer.model.collectives import NAMES, USUAL_RANKS, WAIT
 from fuzzer.model.decisions import RECOMPUTATION, STAGES
 from fuzzer.model.errors import InputError, unknown
 from fuzzer.model.events import Rewrite
-from fuzzer.model.passes import Catalog, Target
+from fuzzer.model.passes import VERTICAL_FUSION, Catalog, Target
 from fuzzer.model.vocabulary import FAKE_CUDA, FLOATS, HALVES, is_gpu, is_narrowed
 from fuzzer.sources import affinity
 from fuzzer.sources.builder import Builder, Setting
@@ -144,8 +144,14 @@ class Generator:
         """The default passes that a short run would meet only by luck."""
         return [aim for aim, share in self.aims.items() if aim and share < RARE and not self._targets[aim].switch]
 
-    def aimed_at(self, aim: str, key: str) -> Drawn:
-        opening = Draw(seeded(key)).weighted({each: w for each, w in self._openings.items() if each.aim == aim})
+    @functools.cached_property
+    def fusing_devices(self) -> list[str]:
+        """Those for which a recipe aims at the scheduler's fusions."""
+        return sorted({opening.device for opening in self._openings if opening.aim == VERTICAL_FUSION})
+
+    def aimed_at(self, aim: str, key: str, device: str | None = None) -> Drawn:
+        fitting = {each: w for each, w in self._openings.items() if each.aim == aim and device in (None, each.device)}
+        opening = Draw(seeded(key)).weighted(fitting)
         return self.drawn(mutated([leading_to(opening, self._openings)], 0.0, key), seeded(f"{key}/detail"))
 
     def switching_on(self, target: Target) -> dict[str, Any]:

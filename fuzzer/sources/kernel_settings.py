@@ -24,6 +24,8 @@ _ANYWHERE: tuple[dict[str, Any], ...] = (
     {"inplace_buffers": False},
     {"reorder_for_peak_memory": False},
     {"memory_planning": True},
+    {"expand_dimension_for_pointwise_nodes": True},
+    {"force_layout_optimization": True},
 )
 # Some lower a gate that only large tensors pass.
 _ON_CPU: tuple[dict[str, Any], ...] = (
@@ -38,6 +40,8 @@ _ON_GPU: tuple[dict[str, Any], ...] = (
     {"padding_stride_threshold": 4},
     {"padding_stride_threshold": 4, "pad_dynamic_shapes": True},
     {"split_reductions": False},
+    {"triton.split_reductions_as_grid": True},
+    {"triton.use_two_step_variance_threshold": 1},
     {"triton.persistent_reductions": False},
     {"triton.cooperative_reductions": True},
     {"triton.prefer_nd_tiling": True, "triton.max_tiles": 3},
@@ -63,6 +67,8 @@ def for_compiling(case: Case, known: Collection[str]) -> Case:
         added |= UNTIMED | _templates(case, choice)
         if _may_sum_both_ways(case) and choice.random() < MIXED_ORDER:
             added["triton.mix_order_reduction_non_strict_mode"] = True
+        if _may_reduce_blocks(case):
+            added["triton.nested_reduction"] = True
         if case.config.get("force_shape_pad"):
             del added["shape_padding"]
         may_be_graphed = is_gpu(case.device) and not (case.later_calls or any(map(may_draw, case.nodes)))
@@ -75,6 +81,11 @@ def _may_sum_both_ways(case: Case) -> bool:
     """Over rows and over columns, as backward does for a weight. Large tensors get one kernel for the two."""
     sums = sum(name_of(node).endswith(("sum", "mean", "norm", "prod")) for node in case.nodes)
     return sums + case.training > 1
+
+
+def _may_reduce_blocks(case: Case) -> bool:
+    """Fusing that with a reduction over whole rows is the default only in later releases."""
+    return any(name_of(node) == "unflatten" for node in case.nodes)
 
 
 def _templates(case: Case, choice: Random) -> dict[str, Any]:

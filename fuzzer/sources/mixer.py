@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from fuzzer.model.edits import with_inputs
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
-from fuzzer.model.passes import BELOW_THE_PASSES
+from fuzzer.model.passes import BELOW_THE_PASSES, VERTICAL_FUSION
 from fuzzer.model.requests import Instantiate, SampleOperator
 from fuzzer.model.routes import Route, screening_route
 from fuzzer.model.vocabulary import FLOATS, is_narrowed
@@ -34,6 +34,7 @@ from fuzzer.sources.generator import (
     OPERATORS,
     PATTERNS,
     RECIPES,
+    Drawn,
     Genome,
     Selection,
 )
@@ -67,6 +68,7 @@ _EDIT_COUNTS = {
 }
 _MANY_EDITS = (1, 1, 2, 2, 2, 3, 3, 4)  # for a case that is compiled, which takes far longer than any edit
 LEAST_RETURN = 0.25
+ON_DEMAND = 0.5  # of the fresh cases, while a device lacks programs to compile
 
 
 @dataclass(frozen=True)
@@ -98,13 +100,15 @@ class Focus(NamedTuple):
     base: Runner
     numbers: tuple[int, ...]
     dtypes: tuple[str, ...]
+    words: frozenset[str] = frozenset()
 
 
 class Mixer:
     """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts.
 
     With a `focus`, time is short, and dear cases are rarer. With `prospects`, a case depends on all before it: its
-    source goes by the `returns`, and one that is aimed below the passes is the best of several.
+    source goes by the `returns`, and one that is aimed below the passes is the best of several. What a program for the
+    scheduler finds comes too late for the returns, so those are also made for each device that `lacks_programs`.
     """
 
     def __init__(
@@ -119,6 +123,7 @@ class Mixer:
         self._named = (*selection.passes, *selection.custom)
         self.focus: Focus | None = None
         self.prospects: Prospects | None = None
+        self.lacks_programs: Callable[[str], bool] = lambda device: False
         self._losses = 0
         self.warnings, self.returns, self._kept = set[str](), Returns(), dict[str, Made]()
         self._thinning = Thinning(runner.catalog, () if self._named else corpus)
@@ -136,7 +141,7 @@ class Mixer:
         start = parent and self._relative(seed, index, parent, choice)
         if self.focus:  # a review looks for what a change does to known faults too
             return self._finished(self._thrifty(start or self._fresh(seed, index, choice), seed, index, choice))
-        made = self._finished(start or self._fresh(seed, index, choice))
+        made = self._finished(start or self._on_demand(seed, index, choice) or self._fresh(seed, index, choice))
         return dataclasses.replace(made, case=self._thinning.applied(made.case, made.aims, choice))
 
     def note_fired(self, fired: Iterable[Rewrite]) -> None:
@@ -199,10 +204,15 @@ class Mixer:
             drawn = self._generator.aimed_at(aim, f"{seed}/{index}")
         else:
             drawn = self._generator.case(seed, index)
-        changes = tuple(
-            seed_of_edit(choice) for _ in range(choice.randint(1, 3) * (choice.random() < drawn.edit_chance))
+        return _from_recipe(drawn, choice)
+
+    def _on_demand(self, seed: int, index: int, choice: Random) -> _Start | None:
+        devices = list(filter(self.lacks_programs, self._generator.fusing_devices))
+        if not devices or RECIPES not in self._stock.shares or choice.random() >= ON_DEMAND:
+            return None
+        return _from_recipe(
+            self._generator.aimed_at(VERTICAL_FUSION, f"{seed}/{index}", choice.choice(devices)), choice
         )
-        return _Start(Made(drawn.case, drawn.genome, RECIPES, drawn.aims), changes)
 
     def _weigh_kinds(self) -> list[float]:
         """A kind of source may lose or gain a few times its share, but none is given up."""
@@ -297,7 +307,8 @@ class Mixer:
     def _bias(self, made: Made) -> Bias:
         aims = made.aims or self._named
         for_kernels = bool(aims) and BELOW_THE_PASSES.issuperset(aims)
-        return Bias(self._thresholds(made.aims), for_kernels, self.focus.dtypes if self.focus else ())
+        bias = Bias(self._thresholds(made.aims), for_kernels)
+        return bias._replace(dtypes=self.focus.dtypes, words=self.focus.words) if self.focus else bias
 
     def _instance(self, rewrite: Rewrite, device: str, key: int) -> Case | None:
         target = self._runner.catalog.targets[rewrite.name]
@@ -340,6 +351,13 @@ class Mixer:
     def _thresholds(self, aims: Collection[str]) -> tuple[int, ...]:
         numbers = {number for name in (self._named or aims) for number in self._stock.numbers_of(name)}
         return tuple(sorted(numbers.union(self.focus.numbers if self.focus else ())))
+
+
+def _from_recipe(drawn: Drawn, choice: Random) -> _Start:
+    count = choice.randint(1, 3) * (choice.random() < drawn.edit_chance)
+    return _Start(
+        Made(drawn.case, drawn.genome, RECIPES, drawn.aims), tuple(seed_of_edit(choice) for _ in range(count))
+    )
 
 
 def _once_more(made: Made, index: int, choice: Random) -> _Start:

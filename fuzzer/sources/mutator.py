@@ -19,7 +19,7 @@ from fuzzer.model.requests import ReadParameters
 from fuzzer.model.vocabulary import FLOATS, is_gpu
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.mutations import calls, context, growth, operands, shapes
-from fuzzer.sources.mutations.subject import WEIGHTS, WEIGHTS_FOR_KERNELS, Edit, NothingToEdit, Subject
+from fuzzer.sources.mutations.subject import WEIGHTS, Edit, NothingToEdit, Subject, weights_for
 
 KINDS_TRIED, TRIES_PER_KIND, DRAWS_OF_CALLS = 4, 4, 8
 MAX_BROADCAST = 1 << 19
@@ -36,11 +36,12 @@ class Draft(NamedTuple):
 
 
 class Bias(NamedTuple):
-    """Edits favour the `thresholds` and `dtypes` that the code under test names."""
+    """Edits favour the `thresholds`, `dtypes` and `words` that the code under test has."""
 
     thresholds: tuple[int, ...] = ()
     for_kernels: bool = False
     dtypes: tuple[str, ...] = ()
+    words: frozenset[str] = frozenset()
 
 
 UNBIASED = Bias()
@@ -50,7 +51,6 @@ class Mutator:
     def __init__(self, runner: Runner, dtypes: tuple[str, ...]) -> None:
         self._runner, self._dtypes = runner, dtypes
         self._parameters = functools.cache(self._read_parameters)
-        self._edits = sorted(WEIGHTS, key=lambda edit: edit.__name__)
 
     def apply(self, case: Case, seeds: Sequence[int], bias: Bias = UNBIASED) -> Case:
         """The same seeds make the same edits. A case that eager refuses stays as it is."""
@@ -72,11 +72,11 @@ class Mutator:
     def step(self, draft: Draft, seed: int, bias: Bias) -> Draft:
         """With one more edit, if one fits."""
         choice = Random(seed or f"{draft.case.seed}/{len(draft.case.nodes)}")
-        weights = WEIGHTS_FOR_KERNELS if bias.for_kernels else WEIGHTS
+        weights = weights_for(bias.for_kernels, bias.words)
         subject = Subject(
-            *draft, choice, self._dtypes, bias.thresholds, self._parameters, bias.for_kernels, bias.dtypes
+            *draft, choice, self._dtypes, bias.thresholds, self._parameters, bias.for_kernels, bias.dtypes, bias.words
         )
-        kinds = choice.choices(self._edits, [weights[edit] for edit in self._edits], k=KINDS_TRIED)
+        kinds = choice.choices(list(weights), list(weights.values()), k=KINDS_TRIED)
         if seed <= ENLARGE:
             kinds = [context.many_repeats if seed == ENLARGE else growth.smaller]
         return next(filter(None, (self._edited(subject, kind) for kind in kinds)), draft)
@@ -88,7 +88,7 @@ class Mutator:
     def named_neighbours(self, case: Case) -> list[tuple[str, Case]]:
         """Each with the name of its edit."""
         values, found = self._values(case), list[tuple[str, Case]]()
-        for edit in filter(WEIGHTS.get, self._edits) if values else ():
+        for edit in filter(WEIGHTS.get, weights_for(False, frozenset())) if values else ():
             for draw in range(DRAWS_OF_CALLS if edit.__module__ == calls.__name__ else 1):
                 subject = Subject(case, values, Random(f"{edit.__name__}/{draw}"), self._dtypes, (), self._parameters)
                 if (edited := self._edited(subject, edit)) and all(edited.case != other for _, other in found):

@@ -1,5 +1,7 @@
 """Which cases go on to the compile level, and when."""
 
+from collections import Counter
+
 import pytest
 from msgspec.structs import replace
 
@@ -48,3 +50,14 @@ def test_single_calls_leave_most_turns_to_programs_that_fuse(sample, offer):
     offer(range(100), OPERATORS)
     offer(range(100, 200))
     assert 10 < sum(waiting.number >= 100 for waiting in sample.take(1, 16)) < 16
+
+
+def test_patterns_that_are_seldom_met_do_not_give_the_cpu_more_turns_than_another_device(runner, sample):
+    visit = replace(visit_of(CASE, Outcome(Status.PASSED), Route.TRACE, runner.catalog, frozenset()), source=RECIPES)
+    taken = Counter()
+    for number in range(200):
+        sample.offer(Waiting(number, CASE, frozenset(), visit), {f"pattern {number}"})
+        for device in ("cpu", "fake-cuda") * 8:
+            sample.offer(Waiting(number, replace(CASE, device=device), frozenset({VERTICAL_FUSION}), visit), ())
+        taken.update(waiting.case.device for waiting in sample.take(4, 8))
+    assert abs(taken["cpu"] - taken["fake-cuda"]) <= 8

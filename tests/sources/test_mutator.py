@@ -109,3 +109,31 @@ def test_a_region_is_cut_from_a_large_example_and_made_small(runner):
     case = case_of([tensor("x", 300, 200), tensor("w", 200, 400), tensor("b", 400)], nodes)
     regions = [seed for seed in seeds_of(runner, [case], {"addmm"}) if [n.name for n in seed.nodes] == ["m", "y"]]
     assert min(max(spec.layout.extent for spec in seed.inputs) for seed in regions) < 400
+
+
+def test_a_list_of_tensors_is_reordered_and_gains_and_loses_members(runner):
+    case = case_of([tensor(name, 2, 3) for name in "abc"], [call("y", "torch.cat", ["a", "b", "c"])])
+    mutants = [Mutator(runner, FLOATS).apply(case, [seed], Bias(words=frozenset({"order"}))) for seed in range(1, 120)]
+    joins = [next(node for node in each.nodes if node.name == "y") for each in mutants]
+    lists = {"".join(ref.name[0] for ref in join.refs()) for join in joins}
+    assert lists >= {"bac", "ab"}
+    assert any(len(names) > len(set(names)) for names in lists)
+    assert any(spec.layout.shape == (0,) for each in mutants for spec in each.inputs)
+
+
+@pytest.mark.parametrize(("words", "trait"), [("kwargs alpha", "alpha"), ("stride", "strided input")])
+def test_what_the_changed_code_asks_about_is_edited_more_often(runner, words, trait):
+    def count(bias):
+        return sum(traits.has(Mutator(runner, FLOATS).apply(relu_of_addmm(), [n], bias), trait) for n in range(1, 150))
+
+    assert count(Bias(words=frozenset(words.split()))) > 3 * max(count(Bias()), 3)
+
+
+def test_programs_for_the_scheduler_are_made_for_a_device_that_lacks_them(runner):
+    mixer = Mixer(runner, Selection(families=("kernels", "split_cat", "addmm", "siblings")))
+
+    def count():
+        return sum("vertical_fusion" in mixer.case(0, number).aims for number in range(80))
+
+    usual, mixer.lacks_programs = count(), lambda device: device == "cpu"
+    assert count() > max(2 * usual, 30)

@@ -1,5 +1,7 @@
 """Integer and bool operands, and products with quantized weights."""
 
+import math
+
 from fuzzer.model.case import Const, Data, Fill
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
@@ -36,6 +38,22 @@ def weight_only_int8(b: Builder) -> None:
     scales = constant(b, shape, b.detail.pick(("bfloat16", "float32")) if dtype != "bfloat16" or b.odd(0.1) else dtype)
     y = F.linear(x, weight.to(Const(dtype))) if b.form.chance(0.6) else x @ weight.t().to(Const(dtype))
     b.give(y * scales)
+
+
+@sketch("integers", "_int_mm_weight_prepack", weight=0.1, frozen=True, exact=True)
+def int8_product(b: Builder) -> None:
+    """Both operands are quantized, with one scale for all rows or for each."""
+    lead, inner, columns = sizes(b, b.form.pick((2, 2, 1))), *(b.detail.pick((16, 32, 8)) for _ in range(2))
+    x, rows = plain(b, (*lead, inner), "int8", Data(Fill.INTEGERS, 100.0)), math.prod(lead)
+    weight = constant(b, (inner, columns), "int8", Data(Fill.INTEGERS, 100.0))
+    per_row = plain(b, b.detail.pick(((rows, 1), (rows, 1), (1, 1))), data=Data(Fill.POSITIVE))
+    y = call(b, "torch._int_mm", x.reshape(rows, inner), weight).to(Const(b.dtype))
+    y = y * (per_row.expand(rows, columns) if b.form.chance(0.5) else per_row) * constant(b, [columns])
+    y = y.reshape(*lead, columns)
+    if b.form.chance(0.6):
+        y = y + constant(b, [columns])
+        y = y.reshape(rows, columns).reshape(*lead, columns) if b.form.chance(0.5) else y
+    b.give(y)
 
 
 @sketch("integers", "concat_linear", weight=0.06, frozen=True, exact=True)

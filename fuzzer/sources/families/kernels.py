@@ -7,7 +7,7 @@ from fuzzer.model.passes import HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, 
 from fuzzer.model.vocabulary import is_narrowed
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 from fuzzer.sources.recipes import sketch
-from fuzzer.sources.steps import layers, pointwise, updates
+from fuzzer.sources.steps import blocks, layers, pointwise, reductions, updates
 from fuzzer.sources.steps.growing import end_rarely, extend, give
 from fuzzer.sources.steps.strand import INTEGERS, STEPS, End, Strand
 
@@ -69,6 +69,26 @@ def updates_among_reads(b: Builder) -> None:
     b.dynamic_share = DYNAMIC_SHARE
     s = Strand(b, [], tuple(b.detail.weighted(_SIZES) for _ in range(b.form.integer(1, 3))), b.dtype)
     extend(s, 1, updates)
+    give(s)
+
+
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=0.3)
+@sketch("kernels", VERTICAL_FUSION, HORIZONTAL_FUSION, *STAGES, weight=2.0, needs_gpu=True)
+def rows_then_parts(b: Builder) -> None:
+    """A reduction over each row and then work on its blocks or lanes, all of which may become one kernel."""
+    b.dynamic_share, width = DYNAMIC_SHARE, b.detail.pick((16, 32, 32, 64, 96, 128, 256, 384, 1056, 2048))
+    rows = b.detail.pick(((), (1,), (2,), (3,), (4,), (2, 3), (8,), (16,), (33,)))
+    s = Strand(b, [], (*rows, width) if math.prod(rows) * width <= MAX_ELEMENTS else (2, width), b.dtype)
+    extend(s, b.form.chance(0.25), pointwise)
+    if s.dtype != b.dtype:
+        s.cast(b.dtype)
+    if b.form.chance(0.8):
+        b.form.pick((layers.row_norm, blocks.scaled_by_row, blocks.scaled_by_row, reductions.centring))(s)
+    if b.form.chance(0.2):
+        give(s)
+    for _ in range(b.form.integer(1, 2)):
+        extend(s, 1, blocks)
+        extend(s, b.form.chance(0.25), pointwise)
     give(s)
 
 

@@ -26,8 +26,7 @@ def noise(b: Builder) -> None:
         lambda: F.dropout(x, b.detail.pick((0.5, 0.1, 0.9, 0.0, 1.0))): 2.0,
         lambda: torch.bernoulli(torch.full(shape, 0.3, dtype=dtype, device=DEVICE)): 0.5,
     }
-    for _ in range(b.form.integer(1, 3)):
-        drawn = b.form.weighted(ways)()
+    for drawn in b.detail.shuffled([b.form.weighted(ways)() for _ in range(b.form.integer(1, 3))]):
         b.give(drawn * x if b.form.chance(0.5) else drawn)
 
 

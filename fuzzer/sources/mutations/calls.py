@@ -1,6 +1,7 @@
 """Edits of single calls: their constants, keywords, spelling, operand order and operator."""
 
 import math
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
@@ -91,7 +92,7 @@ def _rank_of(s: Subject, node: Node) -> int:
     return next((len(value.layout.shape) for value in known if value), 1)
 
 
-@edit(14)
+@edit(14, cues="dim dims axis")
 def other_constant(s: Subject) -> Case:
     """A traced pattern ignores every number in it, and a tree often does."""
     arguments = ((node, dict[int | str, Arg](enumerate(node.args)) | node.kwargs) for node in _editable(s))
@@ -120,12 +121,14 @@ def _as_function(node: Node) -> Node:
     return replace(node, op=f"torch.{names[name_of(node)]}")
 
 
-@edit(5)
+@edit(5, cues="kwargs")
 def extra_keyword(s: Subject) -> Case:
     """Any parameter that the call leaves at its default."""
     nodes = [node for node in map(_as_function, _editable(s)[:64]) if not node.op.startswith(("operator.", "ops."))]
     free = [(node, *parameter) for node in nodes for parameter in s.parameters(name_of(node))]
-    node, key, kind = s.pick([place for place in free if place[1] not in (*_FIXED_KEYWORDS, *place[0].kwargs)])
+    free = [place for place in free if place[1] not in (*_FIXED_KEYWORDS, *place[0].kwargs)]
+    named = [place for place in free if place[1] in s.words]
+    node, key, kind = s.pick(named if named and s.chance(0.7) else free)
     if key in _WORDS:
         return s.with_node(_with(node, key, s.pick(_WORDS[key])))
     rank = max(_rank_of(s, node), 1)
@@ -189,6 +192,30 @@ def operand_order(s: Subject) -> Case:
         raise NothingToEdit
     first, second = s.choice.sample(places, 2)
     return s.with_node(_with(_with(node, first, node.args[second]), second, node.args[first]))
+
+
+@edit(3, cues="cat stack getitem order sorted consecutive foreach")
+def other_list(s: Subject) -> Case:
+    """A list of tensors in another order, with one twice or one less, or with the empty vector that `cat` skips."""
+    places = [(node, i, arg) for node in _editable(s) for i, arg in enumerate(node.args) if _lists_tensors(arg)]
+    node, place, listed = s.pick(places)
+    items, inputs = list(listed.items), s.case.inputs
+    first, second = s.choice.randrange(len(items)), s.choice.randrange(len(items))
+    match s.pick(("swap", "swap", "twice", "less", *["empty"] * (name_of(node) == "cat"))):
+        case "swap":
+            items[first], items[second] = items[second], items[first]
+        case "twice":
+            items[first : first + s.chance(0.5)] = [items[second]]
+        case "less":
+            del items[first]
+        case "empty":
+            inputs += (Input(s.new_name(), Layout((0,)), s.pick(inputs).dtype),)
+            items.insert(first + s.chance(0.3), Ref(inputs[-1].name))
+    return replace(s.with_node(_with(node, place, replace(listed, items=tuple(items)))), inputs=inputs)
+
+
+def _lists_tensors(arg: Arg) -> TypeGuard[ListOf | TupleOf]:
+    return isinstance(arg, ListOf | TupleOf) and bool(arg.items) and all(isinstance(item, Ref) for item in arg.items)
 
 
 @edit(0, for_kernels=12)

@@ -19,7 +19,7 @@ def _inner(s: Subject) -> list[Ref]:
     return [ref for ref in s.tensors() if ref.name not in inputs and ref not in s.case.outputs]
 
 
-@edit(3)
+@edit(3, cues="users user uses")
 def extra_user(s: Subject) -> Case:
     """An intermediate result is returned as well, or has one more consumer."""
     ref = s.pick(_inner(s) or s.tensors())
@@ -47,7 +47,7 @@ def consumed_result(s: Subject) -> Case:
     return replace(s.inserted(ref, node), outputs=tuple(Ref(node.name) if o == ref else o for o in s.case.outputs))
 
 
-@edit(4)
+@edit(4, cues="mutation mutations mutated mutating inplace alias aliases storage storages")
 def update_in_place(s: Subject) -> Case:
     """Of an input, an intermediate result or an output; directly or through a view; at any later point."""
     ref, nodes = s.pick(s.tensors(floating=True)), []
@@ -61,7 +61,7 @@ def update_in_place(s: Subject) -> Case:
     return s.inserted(ref, *nodes, s.call(str(op), target, *args), anywhere=True)
 
 
-@edit(3, for_kernels=2)
+@edit(3, for_kernels=2, cues="grad backward training")
 def training(s: Subject) -> Case:
     is_quantized = any(spelling_of(node.op).namespace == QUANTIZED for node in s.case.nodes)  # it has no gradient
     if s.case.training or s.case.config.get("freezing") or is_quantized:
@@ -74,13 +74,13 @@ def training(s: Subject) -> Case:
     return replace(edits.with_inputs(s.case, trained), training=True)
 
 
-@edit(0.8)
+@edit(0.8, cues="autocast")
 def autocast(s: Subject) -> Case:
     halves = [dtype for dtype in HALVES if dtype in s.dtypes and s.float_input().dtype == "float32"]
     return replace(s.case, autocast=s.pick(halves))
 
 
-@edit(0.7, for_kernels=3)
+@edit(0.7, for_kernels=3, cues="sym symint symbol symbols symbolic statically hint guard dynamic unbacked")
 def dynamic_shapes(s: Subject) -> Case:
     """Mostly with a second call, in which a size that no call spells out is another."""
     case = s.case

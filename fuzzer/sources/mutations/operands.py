@@ -26,13 +26,13 @@ def _in_dtype(spec: Input, dtype: str) -> Input:
     return replace(spec, dtype=dtype, data=data, base=None, requires_grad=False, parameter=False)
 
 
-@edit(5)
+@edit(5, cues="dtype dtypes promote promoted promotion")
 def one_dtype(s: Subject) -> Case:
     spec = s.pick(s.case.inputs)
     return s.with_input(_in_dtype(spec, s.dtype(0.3 if spec.dtype in FLOATS else 0.6)))
 
 
-@edit(3, for_kernels=15)
+@edit(3, for_kernels=15, cues="dtype dtypes floating integer boolean")
 def all_dtypes(s: Subject) -> Case:
     old = (s.pick(s.case.inputs) if s.for_kernels else s.float_input()).dtype
     new = s.dtype(0.5 if s.for_kernels else 0.08)
@@ -44,7 +44,7 @@ def all_dtypes(s: Subject) -> Case:
     return edits.with_nodes(case, lambda node: node.map(constant)) if s.chance(0.5) else case
 
 
-@edit(6)
+@edit(6, cues="stride strides contiguous dense layout channels overlapping")
 def other_strides(s: Subject) -> Case:
     spec = s.pick([spec for spec in s.case.inputs if spec.layout.shape])
     shape, dim = spec.layout.shape, s.choice.randrange(len(spec.layout.shape))
@@ -63,14 +63,14 @@ def other_strides(s: Subject) -> Case:
     return s.with_input(replace(spec, layout=replace(spec.layout, strides=strides)))
 
 
-@edit(2.5)
+@edit(2.5, cues="offset aligned alignment unaligned")
 def storage_offset(s: Subject) -> Case:
     spec = s.pick(s.case.inputs)
     offset = s.near_threshold(1024) or s.pick((1, 2, 3, 4, 5, 7, 8, 16))
     return s.with_input(replace(spec, layout=replace(spec.layout, offset=offset)))
 
 
-@edit(1)
+@edit(1, cues="storage storages alias overlap")
 def shared_storage(s: Subject) -> Case:
     inputs, bases = s.case.inputs, {spec.base for spec in s.case.inputs}
     pairs = [(a, b) for i, a in enumerate(inputs[:16]) for b in inputs[i + 1 : 16] if a.dtype == b.dtype]
@@ -78,7 +78,7 @@ def shared_storage(s: Subject) -> Case:
     return s.with_input(replace(view, base=owner.name, data=Data()))
 
 
-@edit(2)
+@edit(2, cues="unique duplicate duplicates")
 def same_operand(s: Subject) -> Case:
     inputs = s.case.inputs[:16]
     alike = [(a, b) for a in inputs for b in inputs if a is not b and a.dtype == b.dtype]
@@ -123,7 +123,7 @@ def computed_operand(s: Subject) -> Case:
     return replace(case, nodes=(node, *case.nodes))
 
 
-@edit(1, for_kernels=14)
+@edit(1, for_kernels=14, cues="view offset stride strides reinterpret unwrap")
 def viewed_operand(s: Subject) -> Case:
     """An input becomes a view of another tensor, which may be computed. Lowering has to carry offsets and strides."""
     spec = s.pick([spec for spec in s.case.inputs if spec.layout.shape and not spec.base])
@@ -148,7 +148,7 @@ def viewed_operand(s: Subject) -> Case:
     return replace(case, nodes=(*nodes, *case.nodes))
 
 
-@edit(1.5, for_kernels=5)
+@edit(1.5, for_kernels=5, cues="scalar scalars constant constants number")
 def number_or_tensor(s: Subject) -> Case:
     """A Python number where a small tensor was, or the other way round."""
     arithmetic = [node for node in s.case.nodes if name_of(node) in ("add", "sub", "mul", "div", "truediv", "pow")]
@@ -177,7 +177,7 @@ def other_data(s: Subject) -> Case:
     return s.with_input(replace(spec, data=data))
 
 
-@edit(1)
+@edit(1, cues="nan inf isnan isinf isfinite")
 def non_finite_data(s: Subject) -> Case:
     spec = s.float_input()
     return s.with_input(replace(spec, data=replace(spec.data, poison=s.pick(NON_FINITE))))

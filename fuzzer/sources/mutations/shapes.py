@@ -33,7 +33,7 @@ def _resized(s: Subject, mapping: dict[int, int]) -> Case:
     return resizing.resized(s.case, s.values, mapping)
 
 
-@edit(9, for_kernels=6)
+@edit(9, for_kernels=6, cues="size sizes numel shape")
 def other_size(s: Subject) -> Case:
     last = [spec.layout.shape[-1] for spec in s.case.inputs if spec.layout.shape[-1:] > (1,)]
     return _resized(s, {s.pick(last if last and s.chance(0.4) else _sizes(s)): _new_size(s)})
@@ -70,7 +70,7 @@ def untied_size(s: Subject) -> Case:
     return edits.with_layouts(s.case, changed)
 
 
-@edit(0, for_kernels=14)
+@edit(0, for_kernels=14, cues="size sizes numel empty split threshold")
 def size_for_kernels(s: Subject) -> Case:
     """One dimension vanishes, is 1, fills vectors with a ragged end, or makes a reduction loop or be split."""
     shape = s.pick([spec.layout.shape for spec in s.case.inputs if spec.layout.shape])
@@ -114,7 +114,7 @@ def more_than_one(s: Subject) -> Case:
     return edits.with_layouts(s.case, lambda old: edits.reshaped(old, tuple(new if n == 1 else n for n in old.shape)))
 
 
-@edit(4)
+@edit(4, cues="broadcast broadcasting expand")
 def broadcast_operand(s: Subject) -> Case:
     """One input, or all of its shape, lose leading dimensions, get a size of 1, or are made as large as another."""
     spec = s.pick(s.case.inputs)
@@ -154,7 +154,7 @@ def _broadcasts(small: tuple[int, ...], full: tuple[int, ...]) -> bool:
     return fits and math.prod(small) < math.prod(full)
 
 
-@edit(5)
+@edit(5, cues="ndim rank")
 def other_rank(s: Subject) -> Case:
     """The inputs of the highest rank gain or lose a leading dimension. The dimensions that calls name may follow."""
     rank = max((len(spec.layout.shape) for spec in s.case.inputs), default=0)

@@ -1,5 +1,7 @@
 """What an edit works on, and the registry of edits."""
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -32,6 +34,7 @@ class Subject:
     parameters: Callable[[str], Sequence[tuple[str, str]]]
     for_kernels: bool = False
     named_dtypes: tuple[str, ...] = ()  # by the code under review
+    words: frozenset[str] = frozenset()  # in that code
 
     def pick(self, choices: Sequence[T]) -> T:
         if not choices:
@@ -95,13 +98,28 @@ Edit = Callable[[Subject], Case]
 
 WEIGHTS: dict[Edit, float] = {}
 WEIGHTS_FOR_KERNELS: dict[Edit, float] = {}
+_CUES: dict[Edit, frozenset[str]] = {}
+CUED_WEIGHT = 0.5  # against that of all edits
 
 
-def edit(weight: float, for_kernels: float | None = None) -> Callable[[Edit], Edit]:
-    """`for_kernels` is its weight in a case that is aimed below the graph passes, if that is another."""
+def edit(weight: float, for_kernels: float | None = None, cues: str = "") -> Callable[[Edit], Edit]:
+    """`for_kernels` is its weight in a case that is aimed below the graph passes, if that is another.
+
+    `cues` are the words with which torch's code asks about what the edit changes.
+    """
 
     def register(function: Edit) -> Edit:
         WEIGHTS[function], WEIGHTS_FOR_KERNELS[function] = weight, weight if for_kernels is None else for_kernels
+        _CUES[function] = frozenset(cues.split())
         return function
 
     return register
+
+
+@functools.cache
+def weights_for(for_kernels: bool, words: frozenset[str]) -> dict[Edit, float]:
+    """The edits that have one of the `words` for a cue share a further weight. The others stay possible."""
+    weights = WEIGHTS_FOR_KERNELS if for_kernels else WEIGHTS
+    cued = {each: math.sqrt(weight) for each, weight in weights.items() if weight and _CUES[each] & words}
+    further = CUED_WEIGHT * sum(weights.values()) / (sum(cued.values()) or 1)
+    return {each: weights[each] + further * cued.get(each, 0) for each in sorted(weights, key=lambda e: e.__name__)}

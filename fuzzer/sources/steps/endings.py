@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fuzzer.model.case import Const
+from fuzzer.model.operators import QUANTIZED
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources import sketch
 from fuzzer.sources.builder import MAX_ELEMENTS
@@ -53,6 +54,28 @@ def _signs(s: Strand) -> Any:
 
 def _distinct(s: Strand, dim: int) -> Any:
     return s.torch.arange(s.shape[dim] - 1, -1, -1, device=sketch.DEVICE)
+
+
+def _complex(s: Strand, x: Any) -> Any:
+    return s.torch.view_as_complex(s.torch.stack([x, s.mate()], -1)) if s.chance(0.5) else s.torch.complex(x, s.mate())
+
+
+def _in_complex_numbers(s: Strand) -> Any:
+    """Inductor has kernels for few of these calls, and reaches the parts of the others through views."""
+    z, other = _complex(s, s.x), s.pick((lambda: _complex(s, s.mate()), lambda: _other(s), s.number))()
+    z = s.pick((lambda: z, z.conj, lambda: z.transpose(0, -1).contiguous().transpose(0, -1)))()
+    result = _any(s, "torch.add torch.add torch.sub torch.mul", z, other)
+    return _any(s, "torch.view_as_real torch.real torch.imag torch.abs", result).contiguous()
+
+
+def _quantized(s: Strand) -> Any:
+    """And back, with one scale for all or for each channel."""
+    low, high, dtype = s.pick(((-128, 127, "int8"), (0, 255, "uint8")))
+    dim, limits = s.dim() % s.rank, (low, high, Const(dtype))
+    form, shape, axis = s.pick((("per_channel.default", [s.shape[dim]], [dim]), ("per_tensor.tensor", [], [])))
+    how = (s.new(shape, "float32", positive=True) * 0.05, s.indices(shape, 9), *axis, *limits)
+    quantized = sketch.call(s.b, f"{QUANTIZED}.quantize_{form}", s.x, *how)
+    return sketch.call(s.b, f"{QUANTIZED}.dequantize_{form}", quantized, *how)
 
 
 _POINTWISE = [
@@ -106,6 +129,8 @@ _POINTWISE = [
         lambda s: s.x.contiguous().view(Const({"float32": "int32", "float64": "int64"}.get(s.dtype, "int16"))) < 0,
         trains=False,
     ),
+    *_group(("float32", "float64"), _in_complex_numbers, _in_complex_numbers),
+    *_group(("float32",), _quantized, low=1, trains=False),
 ]
 _REDUCING = [
     *_group(

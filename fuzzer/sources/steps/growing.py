@@ -2,7 +2,18 @@
 
 from types import ModuleType
 
-from fuzzer.sources.steps import control, indexing, layers, pointwise, reductions, sharing, sizes, updates, views  # noqa: F401
+from fuzzer.sources.steps import (  # noqa: F401
+    blocks,
+    control,
+    indexing,
+    layers,
+    pointwise,
+    reductions,
+    sharing,
+    sizes,
+    updates,
+    views,
+)
 from fuzzer.sources.steps.endings import ENDINGS
 from fuzzer.sources.steps.strand import STEPS, Strand
 
@@ -15,7 +26,8 @@ def give(s: Strand) -> None:
 def extend(s: Strand, count: int, only: ModuleType | None = None) -> None:
     steps = [step for step in STEPS if only is None or step.write.__module__ == only.__name__]
     for _ in range(count):
-        s.b.form.weighted({step: step.weight for step in steps if step.suits(s)}).write(s)
+        if usable := {step: step.weight for step in steps if step.suits(s)}:
+            s.b.form.weighted(usable).write(s)
         if s.b.form.chance(0.08):
             give(s)
 

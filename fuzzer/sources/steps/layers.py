@@ -7,6 +7,7 @@ from fuzzer.sources.steps.strand import Strand, step
 _WIDTHS = (8, 16, 3, 17, 1, 32, 5)
 
 
+@step(2.5, FLOATS, growth=4)
 def linear(s: Strand) -> None:
     width, inner = s.pick(_WIDTHS), s.shape[-1]
     if s.chance(0.5):
@@ -14,9 +15,6 @@ def linear(s: Strand) -> None:
     else:
         result = s.x @ s.mate((*s.shape[:-2] * s.chance(0.5), inner, width))
     s.to(result, s.sized(-1, width))
-
-
-step(2.5, FLOATS, growth=4)(linear)
 
 
 @step(2.5, FLOATS)

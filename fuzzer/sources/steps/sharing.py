@@ -40,13 +40,3 @@ def several_readers(s: Strand) -> None:
         s.b.give(_surrounded(s, getattr(s.x, name)(dim, keep), s.reduced([dim], keep), dtype).contiguous())
     if s.chance(0.5):
         s.b.give(s.x.transpose(0, -1).contiguous() if s.chance(0.5) else s.x.flatten() + s.mate([s.numel]))
-
-
-@step(1.5, FLOATS, ways=2)
-def norm_then_blocks(s: Strand) -> None:
-    """A reduction over each row, and then one over each block of the row."""
-    size = s.shape[-1]
-    block = s.pick([part for part in range(1, min(size, 32) + 1) if size % part == 0][-3:])
-    normed = s.x * (s.x.square().mean(-1, True) + 1).rsqrt()
-    blocks = normed.unflatten(-1, (size // block, block))
-    s.to((blocks / (blocks.abs().amax(-1, True) + 1)).flatten(-2))

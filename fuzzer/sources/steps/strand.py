@@ -103,6 +103,9 @@ class Strand:
         self.to(self.x.to(Const(dtype)), dtype=dtype)
 
 
+Write = Callable[[Strand], None]
+
+
 @dataclass(frozen=True)
 class StepKind:
     """It makes the end at most `growth` times as large. One that `ties` has gradients that are open among equals.
@@ -110,7 +113,7 @@ class StepKind:
     `aim` is a pass that nothing else reaches. `ways` says how many cases it takes to try it, against a plain step.
     """
 
-    write: Callable[[Strand], None]
+    write: Write
     weight: float
     dtypes: Sequence[str]
     ranks: range
@@ -137,6 +140,11 @@ def step(
     ties: bool = False,
     aim: str = "",
     ways: float = 1.0,
-) -> Callable[[Callable[[Strand], None]], None]:
+) -> Callable[[Write], Write]:
     """Registers a step for ends of these dtypes, and of ranks from `low` to `high`."""
-    return lambda write: STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties, aim, ways))
+
+    def register(write: Write) -> Write:
+        STEPS.append(StepKind(write, weight, dtypes, range(low, high + 1), growth, ties, aim, ways))
+        return write
+
+    return register

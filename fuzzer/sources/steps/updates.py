@@ -29,10 +29,10 @@ class _Timeline:
         self.index = s.b.detail.weighted(ways)()
         self.common = functools.cache(s.mate)
         self.seen: dict[tuple[int, ...], list[Any]] = {s.shape: [s.x]}
-        self.indexed_share = s.pick((0.1, 0.5, 0.9))
+        self.indexed_share, self.common_share = s.pick((0.1, 0.5, 0.95)), s.pick((0.3, 0.95, 0.95))
 
     def operand(self, shape: tuple[int, ...]) -> Any:
-        if self.s.chance(0.65):
+        if self.s.chance(self.common_share):
             return self.common(shape)
         return self.s.pick(self.seen[shape]) if shape in self.seen and self.s.chance(0.7) else self.s.mate(shape)
 
