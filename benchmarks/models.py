@@ -10,7 +10,6 @@ Exits 1 unless every model has passed or, with a planted fault, has that pass or
 """
 
 import argparse
-import difflib
 import importlib.util
 import itertools
 import json
@@ -24,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from reviewing import patch_between
 
 from fuzzer.diff import sides
 
@@ -96,10 +96,8 @@ def with_planted_lowering(scratch: Path) -> dict[str, str]:
     """The variables that make it the torch of this process's children."""
     spec = importlib.util.find_spec("torch")
     text = Path(spec.origin).parents[1].joinpath(LOWERINGS).read_text()
-    texts = (each.splitlines(keepends=True) for each in (text, text + PLANTED_LOWERING))
-    return sides.of_patch(
-        "".join(difflib.unified_diff(*texts, LOWERINGS, LOWERINGS)), scratch
-    ).head.installation.environment
+    patch = patch_between(text, text + PLANTED_LOWERING, LOWERINGS)
+    return sides.of_patch(patch, scratch).head.installation.environment
 
 
 def measured(command: list[str]) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from fuzzer.report.causes import Group, by_cause
 from fuzzer.report.changes import counted
 from fuzzer.report.markdown import cause_heading
 
-NO_REPORT = "no report found"
+NO_REPORT = "none linked"
 
 
 class Listing(NamedTuple):

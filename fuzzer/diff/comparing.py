@@ -92,15 +92,16 @@ class Comparer:
         if self._patience:
             self._patience.note(own.seconds)
         alike = dataclasses.replace(own, branches=frozenset())
+        for_both = (alike, own) if first else (own, alike)
         if own.detail == GIVEN_UP or (first is not None and own.branches <= self._bypasses and not own.lost):
-            return (alike, own) if first else (own, alike)
+            return for_both
         other = on(not first)
         head, base = (dataclasses.replace(other, nearby=own.nearby), own) if first else (own, other)
         is_met = is_altered(head, base) or self._brief.jumps_to_the_change(_jumps_of(head, base))
         if first is None or is_met or own.status is not Status.PASSED:
             return head, base
         self._bypasses |= own.branches
-        return (alike, own) if first else (own, alike)
+        return for_both
 
     def _settled(
         self, case: Case, route: Route, head: Outcome, base: Outcome, altered: bool, is_small: bool = False

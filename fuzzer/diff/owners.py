@@ -71,9 +71,9 @@ class SourceFile:
             return CodePlace(frozenset(), None, False)
         method = functions[0].name if functions and isinstance(chain[0], ast.ClassDef) else ""
         scope = tuple(node.name for node in chain if isinstance(node, (*FUNCTIONS, ast.ClassDef)))
-        owners, variables = frozenset(self._set_up_by(chain[0], running is not None)), _said_in(chain, ("id",))
+        owners, variables = self._set_up_by(chain[0], running is not None), _said_in(chain, ("id",))
         feeders = _lines_that_set(variables, running) if running else frozenset()
-        return CodePlace(owners, span, False, around, method, scope, words, variables, form, feeders)
+        return CodePlace(frozenset(owners), span, False, around, method, scope, words, variables, form, feeders)
 
     def function_at(self, line: int) -> ast.FunctionDef | ast.AsyncFunctionDef | None:
         """The innermost one whose body has the line."""

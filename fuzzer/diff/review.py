@@ -37,9 +37,10 @@ from fuzzer.scale.families import FAMILIES
 from fuzzer.scale.survey import motifs_for
 from fuzzer.sources.costs import SECONDS_PER_COST, cost_of
 from fuzzer.sources.generator import KEPT, LARGE, Genome
-from fuzzer.sources.mixer import Focus, Made, Mixer
+from fuzzer.sources.mixer import Made, Mixer
 from fuzzer.sources.mutator import Mutator
 from fuzzer.sources.prospects import Prospects
+from fuzzer.sources.samples import Focus
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import Effort
 from oracles import Status

@@ -1,6 +1,5 @@
 """Makes a campaign's cases: chooses a source for each, and has the mutator edit what that gives."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -14,14 +13,11 @@ from msgspec.structs import replace
 
 from fuzzer.model import traits
 from fuzzer.model.case import Case, storage_sizes
-from fuzzer.model.edits import with_inputs
 from fuzzer.model.entries import Entry
-from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import BELOW_THE_PASSES, VERTICAL_FUSION
-from fuzzer.model.requests import Instantiate, SampleOperator
 from fuzzer.model.routes import Route, screening_route
-from fuzzer.model.vocabulary import FLOATS, is_narrowed
+from fuzzer.model.vocabulary import FLOATS
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.climbing import Attempt, climbed
 from fuzzer.sources.costs import traced_size
@@ -41,7 +37,7 @@ from fuzzer.sources.generator import (
 from fuzzer.sources.mutator import ENLARGE, Bias, Mutator, seed_of_edit
 from fuzzer.sources.prospects import Prospect, Prospects
 from fuzzer.sources.returns import Returns
-from fuzzer.sources.steps.strand import INTEGERS
+from fuzzer.sources.samples import PLAIN_EVERY, Focus, Samples
 from fuzzer.sources.stock import Stock
 from fuzzer.sources.thinning import Thinning
 
@@ -49,15 +45,10 @@ from fuzzer.sources.thinning import Thinning
 LARGE_EVERY, LARGE_EVERY_WITHOUT_LEAD, PATIENCE = 90, 12, 150
 # A large case that is traced takes as long as a hundred others. Unless passes are named, one in so many is kept.
 TRACED_LARGE_EVERY = 4
-# One instance in so many is in float32, in which most patterns are registered.
-PLAIN_EVERY = 4
 MAX_EDITS, MAX_ENLARGED_COST, DRAWS = 5, 7, 8
 # A large case costs as much as fifty others. Those above this cost are a tenth of the rest, and take half the time.
 THRIFT, DEAR_COST, REDRAWS = 8, 32, 3
 FULL_ELEMENTS = 32
-# In a review, one sample of an operator in so many calls it directly, and not through the function that leads to it.
-DIRECT_EVERY = 3
-LOSSES_IN_A_ROW = 3
 _EDIT_COUNTS = {
     RECIPES: (1,),
     PATTERNS: (0, 1, 1, 1, 2, 2, 3),
@@ -94,15 +85,6 @@ class _Start(NamedTuple):
     edits: tuple[int, ...] = ()
 
 
-class Focus(NamedTuple):
-    """What a review adds: the torch from before, whose patterns count too, and what the changed code names."""
-
-    base: Runner
-    numbers: tuple[int, ...]
-    dtypes: tuple[str, ...]
-    words: frozenset[str] = frozenset()
-
-
 class Mixer:
     """Case number `index` of a seed depends only on its parent, and on what the workers' torch accepts.
 
@@ -124,11 +106,11 @@ class Mixer:
         self.focus: Focus | None = None
         self.prospects: Prospects | None = None
         self.lacks_programs: Callable[[str], bool] = lambda device: False
-        self._losses = 0
         self.warnings, self.returns, self._kept = set[str](), Returns(), dict[str, Made]()
         self._thinning = Thinning(runner.catalog, () if self._named else corpus)
         self._stock = Stock(runner, selection, corpus, examples, functions)
         self._generator, self._mutator = self._stock.generator, Mutator(runner, selection.dtypes)
+        self._samples = Samples(runner, selection, self._stock, self._mutator, self.warnings)
         self.under_test = self._generator.under_test
 
     def case(self, seed: int, index: int, parent: Genome | None = None, has_lead: bool = True) -> Made:
@@ -265,10 +247,10 @@ class Mixer:
         source, choice = genome.source.partition(" ")[0], Random(key := next(iter(genome.form), 0))
         if genome.source in self._stock.patterns:
             _, device, name, pattern = genome.source.split(" ")
-            case, aims = self._instance(Rewrite(name, pattern), device, key), frozenset({name})
+            case, aims = self._samples.of_pattern(Rewrite(name, pattern), device, key, self.focus), frozenset({name})
         elif genome.source in self._stock.operators:
             _, device, name, operator = genome.source.split(" ")
-            case, aims = self._sampled(operator, device, key), frozenset({name})
+            case, aims = self._samples.of_operator(operator, device, key, self.focus), frozenset({name})
         else:
             case, aims = self._stock.seeds.get(genome.source), self._stock.stages if source == BANK else frozenset()
         if case is None:
@@ -309,44 +291,6 @@ class Mixer:
         for_kernels = bool(aims) and BELOW_THE_PASSES.issuperset(aims)
         bias = Bias(self._thresholds(made.aims), for_kernels)
         return bias._replace(dtypes=self.focus.dtypes, words=self.focus.words) if self.focus else bias
-
-    def _instance(self, rewrite: Rewrite, device: str, key: int) -> Case | None:
-        target = self._runner.catalog.targets[rewrite.name]
-        plain = key % PLAIN_EVERY == 0 and "float32" in self._selection.dtypes
-        dtypes, ranks = ("float32",) if plain else self._selection.dtypes, self._generator.ranks
-        request = Instantiate(rewrite, self._runner.custom, device, dtypes, key, ranks)
-        runners = [self._runner]
-        if self.focus and rewrite.name in self.focus.base.catalog.targets:
-            runners.insert(key // PLAIN_EVERY % 2, self.focus.base)
-        with contextlib.suppress(WorkerLost):
-            if case := next(filter(None, (runner.executor.run(request) for runner in runners)), None):
-                config = self._generator.switching_on(target) | case.config
-                case = replace(case, config=config, extra_passes=(target.name,) * target.extra)
-                frozen = with_inputs(
-                    case, lambda s: replace(s, parameter=s is not case.inputs[0] and s.dtype in FLOATS)
-                )
-                return self._mutator.made_finite(frozen if config.get("freezing") else case)
-        return None
-
-    def _sampled(self, operator: str, device: str, key: int) -> Case | None:
-        floats = self._selection.dtypes
-        dtypes = floats if is_narrowed(floats) else (*floats, *floats, *INTEGERS, "bool")
-        if self.focus and key // DIRECT_EVERY % 2:
-            dtypes += tuple(name for name in self.focus.dtypes if name in dtypes) * len(dtypes)
-        try:
-            is_direct = bool(self.focus and operator) and key % DIRECT_EVERY == 0
-            request = SampleOperator(operator, device, dtypes, key, is_direct, self._stock.names_few_operators)
-            case = self._runner.executor.run(request)
-        except WorkerLost as lost:  # eager dies on a few samples
-            self._losses += 1
-            if self._losses == LOSSES_IN_A_ROW:
-                self.warnings.add(f"torch's OpInfo gave no sample, {LOSSES_IN_A_ROW} times in a row: {lost.reason}")
-            return None
-        except InputError as error:  # the other sources can go on
-            self.warnings.add(str(error))
-            return None
-        self._losses = 0
-        return case
 
     def _thresholds(self, aims: Collection[str]) -> tuple[int, ...]:
         numbers = {number for name in (self._named or aims) for number in self._stock.numbers_of(name)}

@@ -73,4 +73,4 @@ def test_record_stores_what_this_torch_does(fusefuzz, entry_of, passes_file, tmp
     }
     old = ("1.0.0", True)
     assert found == {"broken": [old, (here, True)], "fixed": [old, (here, False)], "absent": [old]}
-    assert "no report found" in fusefuzz("corpus", "list", "--corpus", "own").stdout
+    assert "none linked" in fusefuzz("corpus", "list", "--corpus", "own").stdout

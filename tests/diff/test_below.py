@@ -17,7 +17,8 @@ from fuzzer.runner.pool import LocalPool
 from fuzzer.runner.runner import Runner
 from fuzzer.scale.families import FAMILIES
 from fuzzer.sources.generator import Selection
-from fuzzer.sources.mixer import Focus, Mixer
+from fuzzer.sources.mixer import Mixer
+from fuzzer.sources.samples import Focus
 from oracles import Kind
 from tests.diff.patch_text import patch_between
 
