@@ -68,13 +68,17 @@ def has_choice(name: str, given: dict[str, Any], result: Any) -> bool:
 
 
 def choose_again(name: str, given: dict[str, Any], result: Any, variant: int) -> None:
-    """Overwrites the result of a call that `has_choice`. The first wins in variant 0, the last in 1, and then any."""
+    """Overwrites the result of a call that `has_choice`. The first wins in variant 0, the last in 1, and then any.
+
+    Of writes that meet, the largest wins in variant 2 and the smallest in 3, so that all others lie between.
+    """
     if name in _EXTREMES:
         result.masked_fill_(_opposite_zeros(given), -0.0 if variant % 2 else 0.0)
         return
     if name in _WRITES and (writes := _writes(name, given)):
         places, values = writes
-        order = _order(len(places), variant).flip(0)
+        by_value = values.cpu().real.double().argsort(descending=variant == 3)
+        order = by_value if variant in (2, 3) else _order(len(places), variant).flip(0)
         flat = result.flatten().to("cpu", copy=True).scatter_(0, places.cpu()[order], values.cpu()[order])
         result.copy_(flat.view(result.shape))
         return

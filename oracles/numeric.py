@@ -18,6 +18,7 @@ from oracles.tape import DRAWS, Place, Step, Tape, Unjudgeable
 from oracles.verdict import PASSED, Kind, Status, Verdict
 
 JUDGED_ELEMENTS = 1 << 20
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 # It is given eager's tape, and the positions of the numbers that depend on random ones.
 DrawJudge = Callable[[Tape, list[int]], Verdict]
 
@@ -67,7 +68,7 @@ def _judge_eager(
     if len(places) != len(numbers):
         raise Unjudgeable("the outputs differ between calls")
     envelope = Envelope(tape, places, samples)
-    chosen = tape.depending_on(lambda step: step.chooses or is_unwritten(step.name))
+    chosen = tape.depending_on(lambda step: step.chooses or is_unwritten(step.name) or _rounds_a_limit(step))
     known = [i for i in samples if envelope.finite and i not in envelope.unknown and places[i].storage not in chosen]
     verdict = _judge([Comparison(envelope, i, samples[i], *numbers[i], None) for i in known])
     if envelope.finite and envelope.unknown and not verdict.failed:
@@ -148,6 +149,13 @@ class _Differences:
 
     def _comparison(self, bounds: Bounds, i: int, finite: bool = True) -> Comparison:
         return Comparison(bounds, i, self._samples[i], *self._numbers[i], self._got[i], finite)
+
+
+def _rounds_a_limit(step: Step) -> bool:
+    """Whether it compares with a number that float64 holds more exactly than the operand's dtype does."""
+    if step.name not in _COMPARISONS or not (dtype := step.operands[0].dtype).is_floating_point:
+        return False
+    return any(torch.tensor(arg, dtype=dtype).item() != arg for arg in step.args if isinstance(arg, int | float))
 
 
 def _draws(step: Step) -> bool:

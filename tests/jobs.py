@@ -1,5 +1,6 @@
 """A request that workers can import."""
 
+import contextlib
 from dataclasses import dataclass
 
 from fuzzer.worker.dispatch import perform
@@ -13,3 +14,10 @@ class Call:
 
 
 perform.register(Call, lambda call: call.function(*call.args))
+
+
+def fail_a_capture():
+    import torch
+
+    with contextlib.suppress(RuntimeError), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        torch.rand(2, device="cuda").sum().item()

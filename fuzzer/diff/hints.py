@@ -2,15 +2,16 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from fuzzer.diff.blocks import Block
 from fuzzer.model.case import Case
 from fuzzer.model.vocabulary import is_safe_setting
+from fuzzer.sources.kernel_settings import VARIATIONS
 
 FLIP_CHANCE, SWITCH_CHANCE = 0.3, 0.7
 _SETTING = re.compile(r"\b(?:inductor_)?config(?:\.|,\s*[\"'])([\w.]+)")
@@ -26,11 +27,11 @@ _NUMBER = re.compile(r"(?<![\w.])\d{2,6}(?![\w.])")
 
 
 class Flip(NamedTuple):
-    value: bool
+    settings: Mapping[str, Any]
     chance: float
 
 
-def flipped_flags(blocks: Sequence[Block], defaults: Mapping[str, bool]) -> dict[str, Flip]:
+def flipped_flags(blocks: Sequence[Block], defaults: Mapping[str, bool]) -> list[Flip]:
     """Each flag that a changed function reads, or a function of its file that names it.
 
     A flag that is off and is named like the changed code is switched on more often, since that may all lie behind it.
@@ -39,7 +40,17 @@ def flipped_flags(blocks: Sequence[Block], defaults: Mapping[str, bool]) -> dict
     chances, phrases = {key: FLIP_CHANCE for text in texts for key in _SETTING.findall(text)}, phrases_of(blocks)
     chances |= {key: SWITCH_CHANCE for key, is_on in defaults.items() if not is_on and phrases & _phrases(key)}
     varied = (key for key in sorted(chances.keys() & defaults.keys()) if not _NOT_VARIED.search(key))
-    return {key: Flip(not defaults[key], chances[key]) for key in varied if is_safe_setting(key, True)}
+    return [Flip({key: not defaults[key]}, chances[key]) for key in varied if is_safe_setting(key, True)]
+
+
+def lifted_gates(blocks: Sequence[Block], known: Set[str]) -> list[Flip]:
+    """Those of the usual variations that set a number which a changed function names, such as its threads."""
+    text = " ".join(_functions(blocks))
+
+    def is_named(settings: Mapping[str, Any]) -> bool:
+        return any(type(value) is int and key.rpartition(".")[2] in text for key, value in settings.items())
+
+    return [Flip(settings, FLIP_CHANCE) for settings in VARIATIONS if known >= settings.keys() and is_named(settings)]
 
 
 def phrases_of(blocks: Iterable[Block]) -> frozenset[str]:
@@ -59,10 +70,11 @@ def callees_of(blocks: Iterable[Block]) -> frozenset[str]:
     return frozenset(name for name in names if len(_PART.findall(name)) > 1)
 
 
-def with_some(case: Case, flags: Mapping[str, Flip], key: str) -> Case:
+def with_some(case: Case, flips: Iterable[Flip], key: str) -> Case:
     """What the case sets itself stays."""
     choice = Random(f"{key}/flags")
-    drawn = {flag: value for flag, (value, chance) in flags.items() if choice.random() < chance}
+    chosen = (settings for settings, chance in flips if choice.random() < chance)
+    drawn = {name: value for settings in chosen for name, value in settings.items()}
     return replace(case, config=drawn | case.config)
 
 

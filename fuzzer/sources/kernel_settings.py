@@ -11,7 +11,9 @@ from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.traits import dtypes_of
 from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, device_kind, is_gpu
 
-VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED, MIXED_ORDER = 0.15, 0.35, 0.12, 0.06, 0.6
+VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED, MIXED_ORDER, THREADED = 0.12, 0.35, 0.12, 0.06, 0.6, 0.1
+# A worker has one thread. Users have several, and tensors that are large enough for them.
+_THREADS = {"cpp.threads": 2, "cpp.min_chunk_size": 1}
 _ANYWHERE: tuple[dict[str, Any], ...] = (
     {"aggressive_fusion": True},
     {"max_fusion_size": 2},
@@ -31,7 +33,6 @@ _ANYWHERE: tuple[dict[str, Any], ...] = (
 _ON_CPU: tuple[dict[str, Any], ...] = (
     {"cpp.enable_tiling_heuristics": False},
     {"cpp.enable_loop_tail_vec": False},
-    {"cpp.threads": 2, "cpp.min_chunk_size": 1},
     {"cpp.use_two_step_variance_threshold": 1},
     {"disable_padding_cpu": False, "padding_stride_threshold": 4},
 )
@@ -50,6 +51,7 @@ _ON_GPU: tuple[dict[str, Any], ...] = (
     {"triton.coalesce_tiling_analysis": False},
     {"emulate_precision_casts": True},
 )
+VARIATIONS = (_THREADS, *_ANYWHERE, *_ON_CPU, *_ON_GPU)
 # Choosing among kernels by timing them takes most of a compilation, holds up the GPU, and makes verdicts vary.
 UNTIMED = dict.fromkeys(
     ("triton.autotune_pointwise", "dynamic_scale_rblock", "benchmark_epilogue_fusion", "shape_padding"), False
@@ -63,6 +65,8 @@ def for_compiling(case: Case, known: Collection[str]) -> Case:
     if choice.random() < (VARIED_ON_GPU if gpu else VARIED_ON_CPU):
         for settings in choice.sample(_ANYWHERE + (_ON_GPU if gpu else _ON_CPU), choice.randint(1, 2)):
             added |= settings
+    if not gpu and choice.random() < THREADED:
+        added |= _THREADS
     if gpu:
         added |= UNTIMED | _templates(case, choice)
         if _may_sum_both_ways(case) and choice.random() < MIXED_ORDER:

@@ -114,11 +114,13 @@ def on_a_roomy_stack(function: Callable[[], None]) -> None:
 
 
 def _cuda_is_poisoned() -> bool:
+    """By a kernel's fault, or by a CUDA graph whose capture has failed, after which the generator refuses to draw."""
     import torch
 
     try:
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
+            torch.rand(1, device="cuda")
     except RuntimeError:
         return True
     return False

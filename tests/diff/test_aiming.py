@@ -16,7 +16,7 @@ from fuzzer.campaign.seeding import read_examples
 from fuzzer.diff.added_tests import script_of
 from fuzzer.diff.aiming import aimed
 from fuzzer.diff.blocks import Block, Half
-from fuzzer.diff.hints import flipped_flags, with_some
+from fuzzer.diff.hints import flipped_flags, lifted_gates, with_some
 from fuzzer.diff.owners import SourceFile
 from fuzzer.model import files
 from fuzzer.model.case import Ref
@@ -48,9 +48,17 @@ def test_the_flags_that_changed_code_and_its_callers_read_are_flipped_in_some_ca
     block = Block("torch/x.py", 2, Half(Path(), {2: place}), Half(Path(), {}))
     defaults = dict.fromkeys(("by_name", "of_caller", "of_stranger", "trace.enabled", "max_autotune"), False)
     flags = flipped_flags([block], defaults | {"own": True})
-    assert {key: flip.value for key, flip in flags.items()} == {"own": False, "by_name": True, "of_caller": True}
+    assert [flip.settings for flip in flags] == [{"by_name": True}, {"of_caller": True}, {"own": False}]
     configs = [with_some(replace(relu_of_addmm(), config={"own": True}), flags, str(n)).config for n in range(40)]
     assert {(config["own"], config.get("by_name")) for config in configs} == {(True, True), (True, None)}
+
+
+def test_a_size_gate_is_lifted_for_a_function_that_names_it():
+    place = SourceFile("a.py", "def f():\n    return parallel_num_threads() > 1\n", {}).place_of(2)
+    block = Block("torch/x.py", 2, Half(Path(), {2: place}), Half(Path(), {}))
+    known = {"cpp.threads", "cpp.min_chunk_size", "max_fusion_size"}
+    assert [flip.settings for flip in lifted_gates([block], known)] == [{"cpp.threads": 2, "cpp.min_chunk_size": 1}]
+    assert lifted_gates([block], {"cpp.threads"}) == []
 
 
 def test_a_pass_that_no_case_reaches_is_aimed_at_only_for_want_of_another(runner):

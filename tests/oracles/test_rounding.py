@@ -154,3 +154,24 @@ def test_which_value_unpooling_keeps_for_a_repeated_index_is_open():
 
     assert compare(unpooled([1, 1], False), unpooled([1, 1], True), maker((1, 2))).status is Status.INCONCLUSIVE
     assert compare(unpooled([1, 2], False), unpooled([2, 1], False), maker((1, 2))).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+def test_any_of_many_writes_to_one_element_may_win(dtype):
+    def make():
+        return [torch.zeros(2, 40, dtype=dtype), (1 + 99 * torch.eye(40)).to(dtype)]
+
+    def written(x, rows):
+        return x.index_put((torch.zeros(len(rows), dtype=torch.long),), rows)
+
+    assert compare(written, lambda x, rows: written(x, rows.amax(0, True)), make).status is Status.PASSED
+    assert compare(written, lambda x, rows: written(x, rows + 500), make).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_eager_rounds_a_number_that_it_compares_with(dtype):
+    def make():
+        return [torch.tensor([0.7, 0.1, 2.0], dtype=dtype)]
+
+    assert compare_with_float64(lambda x: (x == 0.7, x > 0.1), make).status is Status.PASSED
+    assert compare(lambda x: x > 0.1, lambda x: x.double() > 0.1, make).kind is Kind.VALUES

@@ -19,7 +19,7 @@ from fuzzer.runner.runner import Runner
 from fuzzer.runner.vetting import Vetting
 from oracles import Kind, Status
 from tests.cases import call, case_of, tensor
-from tests.jobs import Call
+from tests.jobs import Call, fail_a_capture
 
 RELU = case_of([tensor("x", 4)], [call("y", "torch.relu", "x")])
 # While `broken` exists it has no Python headers. While `doomed` does, its worker is killed halfway through the header.
@@ -157,3 +157,10 @@ def test_triton_is_proved_and_its_missing_c_compiler_is_named(runner, monkeypatc
             Runner.open(pool).require_compiler("cuda")
         with pytest.raises(InputError, match="cannot be compiled for cuda"):
             pool.run(Probe(replace(RELU, device="cuda"), Route.COMPILE))
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_that_fails_to_be_captured_does_not_cost_the_next_case():
+    with LocalPool(1, gpu=True) as pool:
+        pool.run(Call(fail_a_capture))
+        assert Runner.open(pool).probe(replace(RELU, device="cuda"), Route.AOT).status is Status.PASSED

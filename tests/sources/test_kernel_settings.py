@@ -22,6 +22,7 @@ def test_a_gpu_gets_varied_fusion_templates_and_cuda_graphs_in_cases_that_can_be
 def test_most_cases_on_the_cpu_keep_the_default_config(runner):
     cases = compiled(runner, relu_of_addmm())
     assert 0.75 < sum(not case.config for case in cases) / len(cases) < 0.95
+    assert 30 < sum("cpp.threads" in case.config for case in cases) < 90
     assert not any(key.startswith("triton.") for case in cases for key in case.config)
 
 
