@@ -102,7 +102,7 @@ def fault_of(case: Case, outcome: Outcome, culprit: Rewrite | None) -> Fault:
         if event and event.function:
             facts.append(FUNCTION + event.function)
     else:
-        facts += (OPERATOR + operator_of(node) for node in case.nodes)
+        facts += (OPERATOR + name for node in case.nodes for name in names_of(node))
         facts += (DECISION + site_of(decision) for decision in outcome.decisions)
     return bare_fault(failure, culprit).needing(facts)
 
@@ -110,6 +110,11 @@ def fault_of(case: Case, outcome: Outcome, culprit: Rewrite | None) -> Fault:
 def touched(outcome: Outcome, name: str) -> tuple[str, ...]:
     """The operators that a custom pass replaced. They stand in for the pattern name that torch's passes have."""
     return tuple(sorted(outcome.touched.get(name, frozenset()) - _PLUMBING))
+
+
+def names_of(node: Node) -> set[str]:
+    """Those under which a fault may need it."""
+    return {operator_of(node), *filter(None, [operators.access_of(node)])}
 
 
 def operator_of(node: Node) -> str:

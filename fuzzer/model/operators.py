@@ -136,6 +136,9 @@ _VIEWS = frozenset({
     "view_as_complex", "view_as_real", "vsplit", "view_of", "view_of_dtype", "broadcast_in_dim", "collapse_view",
     "split_dim",
 })  # fmt: skip
+LOOKUP, INDEXED_WRITE = "any lookup", "any indexed write"
+_LOOKUPS = ("index", "index_select", "gather", "take", "take_along_dim", "embedding")
+_INDEXED_WRITES = re.compile(r"index_(put|add|copy|fill)|put|scatter(_add|_reduce)?")
 _VIEWING_ATTRIBUTES = ("T", "H", "data")
 # Views if the operand's strides allow it, and copies otherwise.
 COPYING_AT_NEED = frozenset({"reshape", "reshape_as", "flatten", "ravel", "contiguous"})
@@ -244,6 +247,14 @@ def is_view(node: Node) -> bool:
     if namespace == "attribute" and name in _VIEWING_ATTRIBUTES:
         return True
     return namespace not in ("F", CUSTOM) and (name in _VIEWS or name in COPYING_AT_NEED)  # F.unfold is im2col
+
+
+def access_of(node: Node) -> str | None:
+    """How it reads or writes at the positions that a tensor holds, if it does."""
+    name = name_of(node).removesuffix("_")
+    if name in ("getitem", "setitem"):
+        return (LOOKUP if name == "getitem" else INDEXED_WRITE) if any(map(_gathers, node.args[1:2])) else None
+    return LOOKUP if name in _LOOKUPS else INDEXED_WRITE if _INDEXED_WRITES.fullmatch(name) else None
 
 
 def _gathers(index: Arg) -> bool:

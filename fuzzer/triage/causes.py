@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import operators, traits
 from fuzzer.model.case import Case
-from fuzzer.model.decisions import DECOMPOSITION, LOWERING, RECOMPUTATION, decision_at, site_of
+from fuzzer.model.decisions import DECOMPOSITION, LOWERING, RECOMPUTATION, SCHEDULING, decision_at, site_of
 from fuzzer.model.errors import Stopped
 from fuzzer.model.events import Aspect, Event, Rewrite, Source
 from fuzzer.model.faults import FUNCTION, OPERATOR, Fault, event_of, operator_of
@@ -75,7 +75,7 @@ def plainest(runner: Runner, failing: Failing) -> Failing:
 
 def cause_of(runner: Runner, failing: Failing, place: Event | None = None) -> Cause:
     """`failing` is attributed, and as plain as it can be. `place` is where it was located below the graph passes."""
-    event, fault = event_of(failing.failure, failing.culprit), failing.fault.needing(_needed(failing))
+    event, fault = event_of(failing.failure, failing.culprit), failing.fault.needing(_needed(failing, place))
     if place and not event and decision_at(site_of(place.rewrite)):
         fault = replace(fault, site=site_of(place.rewrite))
     if not (event or place):
@@ -83,13 +83,13 @@ def cause_of(runner: Runner, failing: Failing, place: Event | None = None) -> Ca
     return Cause(fault.id, fault, place or event, _sentence(failing, fault, event))
 
 
-def _needed(failing: Failing) -> set[str]:
+def _needed(failing: Failing, place: Event | None) -> set[str]:
     """What a guard could check tells two mistakes apart. Without that, only the function and the operators do."""
     fault, event = failing.fault, event_of(failing.failure, failing.culprit)
     if failing.graph_pass:
         where = set(fault.facts).difference(fault.traits)
     else:
-        where = {OPERATOR + name for name in _operators_at_fault(failing.case)}
+        where = {OPERATOR + name for name in _operators_at_fault(failing.case, place)}
     if fault.wrong not in _WRONG_RESULTS:
         return set() if event or failing.graph_pass else where
     found = traits.telling(fault.traits)
@@ -106,11 +106,15 @@ def _needed(failing: Failing) -> set[str]:
     return found | where
 
 
-def _operators_at_fault(case: Case) -> list[str]:
+def _operators_at_fault(case: Case, place: Event | None) -> list[str]:
     """With no pass at fault. Before an update, what comes earlier only supplies a tensor that is no input.
 
     Views are telling only if there is nothing else. Then they are what the update is carried back through.
+    The scheduler goes by where calls read and write, whatever they compute.
     """
+    accesses = {access for node in case.nodes if (access := operators.access_of(node))}
+    if place and place.rewrite.name == SCHEDULING and len(accesses) > 1:
+        return sorted(accesses)
     telling = reduction.telling_operators(case)
     nodes = [node for node in case.nodes if operators.name_of(node) in telling]
     if traits.has(case, IN_PLACE):

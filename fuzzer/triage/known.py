@@ -10,7 +10,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.decisions import decision_at, site_of
 from fuzzer.model.entries import Entry
 from fuzzer.model.events import Aspect, Rewrite
-from fuzzer.model.faults import Fault, bare_fault, event_of, is_graph_pass, operator_of
+from fuzzer.model.faults import Fault, bare_fault, event_of, is_graph_pass, names_of
 from fuzzer.model.findings import Effect
 from fuzzer.model.outcomes import Outcome
 from fuzzer.model.requests import DigestSite
@@ -120,7 +120,7 @@ class KnownFaults:
         for trait in fault.traits:
             case = traits.without(case, trait) if traits.has(case, trait) else case
         if case == failing.case and fault.operators and not failing.graph_pass:
-            named = {node.name for node in case.nodes if operator_of(node) in fault.operators}
+            named = {node.name for node in case.nodes if names_of(node).intersection(fault.operators)}
             rest = edits.cut(case, self._runner.describe(case, or_as_traced=True), named)
             case = pruned if rest and (pruned := edits.pruned(rest)).nodes else case
         return None if case == failing.case else case

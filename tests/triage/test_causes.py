@@ -214,6 +214,22 @@ def test_an_update_that_is_lost_through_one_view_does_not_explain_one_through_an
     assert not known.covers(failing("Tensor.expand").fault)
 
 
+def test_a_fault_of_the_scheduler_goes_by_where_calls_read_and_write():
+    def failing(read, use, write):
+        nodes = [call("y", *read), call("z", use, "y", "u"), call("w", write, "x", 0, "i", "u")]
+        case = case_of([tensor("x", 3), tensor("u", 3), tensor("i", 3, dtype="int64")], nodes, ["z"])
+        outcome = Outcome(Status.FAILED, Failure(Kind.VALUES, ""), decisions=(place.rewrite,))
+        return Failing(case, outcome, Route.COMPILE, frozenset())
+
+    place = Event(Rewrite("scheduling", "Scheduler.may_fuse"))
+    first = failing(("operator.getitem", "x", "i"), "torch.add", "Tensor.index_add_")
+    second = failing(("torch.gather", "x", 0, "i"), "torch.gt", "Tensor.scatter_add_")
+    known = cause_of(None, first, place).fault
+    assert known == cause_of(None, second, place).fault
+    assert known.covers(second.fault)
+    assert not known.covers(failing(("torch.flip", "x", [0]), "torch.add", "Tensor.index_add_").fault)
+
+
 def test_patterns_with_one_guard_share_the_cause_of_a_storage_offset():
     def cause(pattern, offset):
         culprit = Rewrite("attend", pattern)

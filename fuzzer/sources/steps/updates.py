@@ -5,7 +5,6 @@ from typing import Any
 
 from fuzzer.model.case import Const
 from fuzzer.model.vocabulary import FLOATS
-from fuzzer.sources import sketch
 from fuzzer.sources.sketch import DEVICE, own_operator, plain
 from fuzzer.sources.steps.strand import NUMBERS, Strand, step
 
@@ -60,12 +59,10 @@ class _Timeline:
         spread = [1] * dim + [-1] + [1] * (s.rank - dim - 1)
         by_index = [
             lambda: target.index_add_(dim, index, self.operand(self.picked)),
-            lambda: sketch.call(
-                s.b, "aten.index_put_.default", target, [*[None] * dim, index], self.operand(self.picked), True
-            ),
             lambda: target.scatter_add_(dim, index.view(*spread).expand(*self.picked), self.operand(self.picked)),
             lambda: target.index_fill_(dim, index, s.number()),
         ]
+        by_index += [lambda: target.index_put_((index,), self.operand(self.picked), True)] * (dim == 0)
         others = [
             lambda: getattr(target, s.pick(("add_", "sub_", "mul_", "copy_")))(self.elsewhere()),
             lambda: getattr(target, s.pick(("add_", "mul_", "copy_")))(self.operand(s.shape)),
