@@ -35,7 +35,10 @@ _REMAINDERS = frozenset({"remainder", "fmod", "frac"})
 _STRICT = _EXACT | _SELECTING | {"add", "sub", "rsub", "mul", "div", "tanh", "sigmoid"}
 # Usual formulas for these subtract from 1, so their error is absolute rather than relative to the result.
 _BOUNDED = frozenset({"tanh", "sigmoid", "erf", "erfc", "sin", "cos", "expm1", "log", "log1p", "_log_softmax", "elu"})
-_GATED = frozenset({"gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish", "glu_backward"})
+_GATED = frozenset({
+    "gelu", "silu", "mish", "softplus", "gelu_backward", "silu_backward", "hardswish", "glu_backward",
+    "soft_margin_loss_backward",
+})  # fmt: skip
 # ATen's CPU kernels for these round a value near 1 to the result's dtype, not to float32.
 _COARSE = frozenset({"_log_softmax", "glu_backward"})
 _CENTRING = frozenset(f"native_{kind}_norm{end}" for kind in ("layer", "group", "batch") for end in ("", "_backward"))

@@ -175,3 +175,22 @@ def test_eager_rounds_a_number_that_it_compares_with(dtype):
 
     assert compare_with_float64(lambda x: (x == 0.7, x > 0.1), make).status is Status.PASSED
     assert compare(lambda x: x > 0.1, lambda x: x.double() > 0.1, make).kind is Kind.VALUES
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_the_gradient_of_a_soft_margin_may_subtract_from_one(reduction):
+    def make():
+        return [torch.linspace(4, 12, 40).requires_grad_()]
+
+    def loss(x):
+        return F.soft_margin_loss(x, torch.ones(40), reduction=reduction)
+
+    def with_gradient(factor):
+        def written_out(x):
+            slope = (x.detach().sigmoid() - 1) * factor * (x - x.detach())
+            return loss(x.detach()) + (slope.mean() if reduction == "mean" else slope)
+
+        return written_out
+
+    assert not compare(loss, with_gradient(1), make, gradients=True).failed
+    assert compare(loss, with_gradient(1.05), make, gradients=True).kind is Kind.GRADIENT
