@@ -12,6 +12,7 @@ FILE is JSON, from the name of each mutant that can change no result here to the
 
 import argparse
 import ast
+import functools
 import json
 import random
 import sys
@@ -56,9 +57,21 @@ def code_below(devices: tuple[str, ...]) -> tuple[Path, dict[str, set[tuple[str,
         generator = Generator(runner.catalog, Selection(devices, families=("kernels",)))
         for case in (generator.case(0, number).case for number in range(CASES_BELOW)):
             for jump in runner.probe(case, Route.COMPILE, scouts=True, validates=False).branches:
-                file, start, _ = jump.split(":")
-                functions[file].add((file, int(start)))  # a call's first jump starts at its function's first line
+                file, start, end = jump.split(":")
+                if int(end) in _bodies_in(Path(runner.catalog.home, file)).get(int(start), ()):
+                    functions[file].add((file, int(start)))
     return Path(runner.catalog.home), functions
+
+
+@functools.cache
+def _bodies_in(path: Path) -> dict[int, range]:
+    """By each function's first line. A call jumps from there into the body, and an import jumps past it."""
+    functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
+    return {_start_of(node): range(node.body[0].lineno, node.end_lineno + 1) for node in functions}
+
+
+def _start_of(function: ast.FunctionDef) -> int:
+    return min(node.lineno for node in (function, *function.decorator_list))
 
 
 def drawn(home: Path, functions: dict[str, set[tuple[str, int]]], seed: int, harmless: bool) -> Iterator[Mutant]:
@@ -66,8 +79,7 @@ def drawn(home: Path, functions: dict[str, set[tuple[str, int]]], seed: int, har
     for file in sorted({file for own in functions.values() for file, _ in own}):
         text = (home / file).read_text()
         for function in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)):
-            start = min(node.lineno for node in (function, *function.decorator_list))
-            edits[file, start] += (harmless_edits if harmless else regressions)(file, text, function)
+            edits[file, _start_of(function)] += (harmless_edits if harmless else regressions)(file, text, function)
     left = {name: [edit for place in sorted(own) for edit in edits[place]] for name, own in sorted(functions.items())}
     choice, seen = random.Random(seed), set()
     while names := [name for name, own in left.items() if own]:
