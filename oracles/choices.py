@@ -77,8 +77,10 @@ def choose_again(name: str, given: dict[str, Any], result: Any, variant: int) ->
         return
     if name in _WRITES and (writes := _writes(name, given)):
         places, values = writes
-        by_value = values.cpu().real.double().argsort(descending=variant == 3)
-        order = by_value if variant in (2, 3) else _order(len(places), variant).flip(0)
+        if variant in (2, 3):
+            order = values.cpu().real.double().argsort(descending=variant == 3)
+        else:
+            order = _order(len(places), variant).flip(0)
         flat = result.flatten().to("cpu", copy=True).scatter_(0, places.cpu()[order], values.cpu()[order])
         result.copy_(flat.view(result.shape))
         return

@@ -72,6 +72,10 @@ class Made:
     aims: frozenset[str] = frozenset()
     prospect: Prospect | None = None
 
+    @classmethod
+    def of(cls, drawn: Drawn) -> "Made":
+        return cls(drawn.case, drawn.genome, RECIPES, drawn.aims)
+
     @property
     def sources(self) -> set[str]:
         """Its kind of source, and its own one of that kind."""
@@ -152,7 +156,7 @@ class Mixer:
         key = seed_of_edit(choice) // PLAIN_EVERY * PLAIN_EVERY
         if source.startswith(RECIPES):
             drawn = self._generator.aimed_at(source.partition(" ")[2], str(key))
-            return _Start(Made(drawn.case, drawn.genome, RECIPES, drawn.aims))
+            return _Start(Made.of(drawn))
         return self._start_of(Genome((key,), (), source), index)
 
     def _thrifty(self, start: _Start, seed: int, index: int, choice: Random) -> _Start:
@@ -209,7 +213,7 @@ class Mixer:
             return _once_more(made, index, choice)
         if not parent.source and choice.random() < (0.3 if parent.edits else 0.7):
             drawn = self._generator.case(seed, index, parent)
-            return _Start(Made(drawn.case, drawn.genome, RECIPES, drawn.aims))
+            return _Start(Made.of(drawn))
         more = tuple(seed_of_edit(choice) for _ in range(choice.choice((1, 1, 2))))
         kept = [edit for edit in parent.edits if choice.random() > len(parent.edits) / (2 * MAX_EDITS)]
         return self._start_of(parent._replace(edits=tuple(kept[len(more) - MAX_EDITS :])), index, more)
@@ -299,9 +303,7 @@ class Mixer:
 
 def _from_recipe(drawn: Drawn, choice: Random) -> _Start:
     count = choice.randint(1, 3) * (choice.random() < drawn.edit_chance)
-    return _Start(
-        Made(drawn.case, drawn.genome, RECIPES, drawn.aims), tuple(seed_of_edit(choice) for _ in range(count))
-    )
+    return _Start(Made.of(drawn), tuple(seed_of_edit(choice) for _ in range(count)))
 
 
 def _once_more(made: Made, index: int, choice: Random) -> _Start:
