@@ -25,6 +25,7 @@ from pathlib import Path
 from mutations import Mutant, harmless_edits, regressions
 from reviewing import patch_between, review
 
+from fuzzer.diff.owners import first_line
 from fuzzer.model.requests import MapPasses
 from fuzzer.model.routes import Route
 from fuzzer.runner.pool import LocalPool, available_cores
@@ -67,11 +68,7 @@ def code_below(devices: tuple[str, ...]) -> tuple[Path, dict[str, set[tuple[str,
 def _bodies_in(path: Path) -> dict[int, range]:
     """By each function's first line. A call jumps from there into the body, and an import jumps past it."""
     functions = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.FunctionDef))
-    return {_start_of(node): range(node.body[0].lineno, node.end_lineno + 1) for node in functions}
-
-
-def _start_of(function: ast.FunctionDef) -> int:
-    return min(node.lineno for node in (function, *function.decorator_list))
+    return {first_line(node): range(node.body[0].lineno, node.end_lineno + 1) for node in functions}
 
 
 def drawn(home: Path, functions: dict[str, set[tuple[str, int]]], seed: int, harmless: bool) -> Iterator[Mutant]:
@@ -79,7 +76,7 @@ def drawn(home: Path, functions: dict[str, set[tuple[str, int]]], seed: int, har
     for file in sorted({file for own in functions.values() for file, _ in own}):
         text = (home / file).read_text()
         for function in (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)):
-            edits[file, _start_of(function)] += (harmless_edits if harmless else regressions)(file, text, function)
+            edits[file, first_line(function)] += (harmless_edits if harmless else regressions)(file, text, function)
     left = {name: [edit for place in sorted(own) for edit in edits[place]] for name, own in sorted(functions.items())}
     choice, seen = random.Random(seed), set()
     while names := [name for name, own in left.items() if own]:

@@ -22,6 +22,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from fuzzer.diff.owners import first_line
 from fuzzer.model.case import Arg, Case, Ref, storage_sizes
 from fuzzer.model.decisions import LOWERING, SCHEDULING
 from fuzzer.model.outcomes import Outcome
@@ -36,6 +37,7 @@ from fuzzer.sources.kernel_settings import UNTIMED, for_compiling
 from fuzzer.sources.mixer import FULL_ELEMENTS, Made, Mixer
 from fuzzer.sources.mutator import Mutator, seed_of_edit
 from fuzzer.sources.prospects import Prospects
+from fuzzer.sources.samples import Focus
 from oracles import Status
 
 DEVICES = ("cpu", "fake-cuda")
@@ -139,7 +141,7 @@ def _functions_in(path: Path) -> dict[int, str]:
     return {
         line: name
         for name, node in bank.functions_of(ast.parse(path.read_text(encoding="utf-8")))
-        for line in range(min(part.lineno for part in (node, *node.decorator_list)), node.end_lineno + 1)
+        for line in range(first_line(node), node.end_lineno + 1)
     }
 
 
@@ -154,7 +156,7 @@ class Search:
         self._mutator = Mutator(runner, FLOATS)
         self._aimed = Mixer(runner, Selection(DEVICES, passes=(LOWERING, SCHEDULING)))
         self._unaimed = Mixer(runner, Selection(DEVICES))
-        self._aimed.prospects = Prospects()
+        self._aimed.prospects, self._aimed.focus = Prospects(), Focus(runner)
         self._numbers, self._lock = itertools.count(), threading.Lock()
 
     def work_until(self, deadline: float) -> None:

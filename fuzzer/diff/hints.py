@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence, Set
 from random import Random
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from fuzzer.diff.blocks import Block
 from fuzzer.model.case import Case
-from fuzzer.model.vocabulary import is_safe_setting
+from fuzzer.model.vocabulary import OPTION_GROUPS, device_kind, is_safe_setting
 from fuzzer.sources.kernel_settings import VARIATIONS
 
 FLIP_CHANCE, SWITCH_CHANCE = 0.3, 0.7
@@ -27,8 +28,11 @@ _NUMBER = re.compile(r"(?<![\w.])\d{2,6}(?![\w.])")
 
 
 class Flip(NamedTuple):
+    """Without a kind of `device`, it is for any."""
+
     settings: Mapping[str, Any]
     chance: float
+    device: str = ""
 
 
 def flipped_flags(blocks: Sequence[Block], defaults: Mapping[str, bool]) -> list[Flip]:
@@ -53,6 +57,19 @@ def lifted_gates(blocks: Sequence[Block], known: Set[str]) -> list[Flip]:
     return [Flip(settings, FLIP_CHANCE) for settings in VARIATIONS if known >= settings.keys() and is_named(settings)]
 
 
+def settings_behind(leads: Sequence[Sequence[Case]], known: Set[str]) -> list[Flip]:
+    """`leads` has the bank's cases for each function. It may lie behind the settings that all of those share.
+
+    The more of the functions do so, the more often those settings are used.
+    """
+    shared = Counter[tuple[str, tuple[tuple[str, Any], ...]]]()
+    for first, *others in leads:
+        common = {key: value for key, value in first.config.items() if all(c.config.get(key) == value for c in others)}
+        if common and known >= common.keys() and common.keys().isdisjoint(("freezing", *OPTION_GROUPS)):
+            shared[device_kind(first.device), tuple(sorted(common.items()))] += 1
+    return [Flip(dict(items), SWITCH_CHANCE * count / len(leads), device) for (device, items), count in shared.items()]
+
+
 def phrases_of(blocks: Iterable[Block]) -> frozenset[str]:
     """Two words that follow each other in a name of the changed code, such as `mixorder`. They may name a feature."""
     places = (place for block in blocks for place in block.places)
@@ -73,7 +90,8 @@ def callees_of(blocks: Iterable[Block]) -> frozenset[str]:
 def with_some(case: Case, flips: Iterable[Flip], key: str) -> Case:
     """What the case sets itself stays."""
     choice = Random(f"{key}/flags")
-    chosen = (settings for settings, chance in flips if choice.random() < chance)
+    usable = (flip for flip in flips if flip.device in ("", device_kind(case.device)))
+    chosen = (flip.settings for flip in usable if choice.random() < flip.chance)
     drawn = {name: value for settings in chosen for name, value in settings.items()}
     return replace(case, config=drawn | case.config)
 

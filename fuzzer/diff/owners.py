@@ -60,11 +60,11 @@ class SourceFile:
         chain = self.chain(line)
         functions = [node for node in chain if isinstance(node, FUNCTIONS)]
         running = self.function_at(line)
-        span = (_start(running), _end(running)) if running else None
+        span = (first_line(running), _end(running)) if running else None
         around = self._surroundings(running) if running else ()
         words, form = _said_in(chain, ("attr", "value")), _form_of(chain[-1]) if chain else ""
         for function in reversed(functions):
-            if owners := {rewrite for rewrite, starts in self._starts.items() if _start(function) in starts}:
+            if owners := {rewrite for rewrite, starts in self._starts.items() if first_line(function) in starts}:
                 is_pass_code = line >= function.body[0].lineno
                 return CodePlace(frozenset(owners), span, is_pass_code, around, words=words, form=form)
         if not chain or (isinstance(chain[-1], ast.Import | ast.ImportFrom) and not running):
@@ -91,7 +91,7 @@ class SourceFile:
             named = {name for statement in statements for name in _names_in(statement)}
             involved = [*statements, *(other for other in self.tree.body if _defined_by(other) & named)]
             for group in (statements, involved):
-                lines = {line for node in group for line in range(_start(node), _end(node) + 1)}
+                lines = {line for node in group for line in range(first_line(node), _end(node) + 1)}
                 if owners := {rewrite for rewrite, starts in self._starts.items() if starts & lines}:
                     return owners
             if not or_its_users:
@@ -109,7 +109,7 @@ class SourceFile:
             for child in (c for c in children if isinstance(c, ast.stmt | ast.ExceptHandler | ast.match_case)):
                 if not isinstance(child, ast.stmt):
                     around.append(child)
-                elif _start(child) <= line <= _end(child):
+                elif first_line(child) <= line <= _end(child):
                     chain.append(child)
                     around.append(child)
         return chain
@@ -121,7 +121,8 @@ def _lines_of(code: CodeType) -> Iterator[int]:
         yield from _lines_of(inner)
 
 
-def _start(statement: ast.stmt) -> int:
+def first_line(statement: ast.stmt) -> int:
+    """That of its first decorator, as in a function's code object."""
     return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
 
 

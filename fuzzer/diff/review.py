@@ -20,7 +20,7 @@ from fuzzer.diff.brief import Brief
 from fuzzer.diff.causes import Causes, Kept
 from fuzzer.diff.comparing import ALTERED, RIGHT_NUMBERS, Comparer
 from fuzzer.diff.growth import AddedGrowth
-from fuzzer.diff.hints import dtypes_of, flipped_flags, lifted_gates, numbers_of, with_some, words_of
+from fuzzer.diff.hints import dtypes_of, flipped_flags, lifted_gates, numbers_of, settings_behind, with_some, words_of
 from fuzzer.diff.isolation import Isolation
 from fuzzer.diff.patience import Patience
 from fuzzer.diff.tally import Tally
@@ -35,9 +35,11 @@ from fuzzer.model.summary import Summary
 from fuzzer.model.traits import traits_of
 from fuzzer.scale.families import FAMILIES
 from fuzzer.scale.survey import motifs_for
+from fuzzer.sources import bank
 from fuzzer.sources.costs import SECONDS_PER_COST, cost_of
 from fuzzer.sources.generator import KEPT, LARGE, Genome
 from fuzzer.sources.mixer import Made, Mixer
+from fuzzer.sources.mutations.subject import Bias
 from fuzzer.sources.mutator import Mutator
 from fuzzer.sources.prospects import Prospects
 from fuzzer.sources.samples import Focus
@@ -94,15 +96,18 @@ class Reviewer:
         self._unaimed = Mixer(runner, unaimed, setting.corpus) if brief.has_shared_code and selection.passes else None
         self._compiled: defaultdict[str, list[bool]] = defaultdict(list)  # by device, whether each ran the change
         below = brief.blocks if brief.lies_below else ()
+        bias = Bias(numbers_of(below), dtypes=dtypes_of(below), words=frozenset(words_of(brief.blocks)))
         for mixer in filter(None, (self._mixer, self._unaimed)):
-            mixer.focus = Focus(brief.base, numbers_of(below), dtypes_of(below), frozenset(words_of(brief.blocks)))
+            mixer.focus = Focus(brief.base, bias)
         self._mixer.prospects = Prospects() if brief.lies_below and plan.cases is None and plan.search.guided else None
         self.sample = CompileSample(runner.catalog, plan.is_limited, every=1, batches=bool(brief.blocks or brief.texts))
         patience = Patience() if plan.cases is None else None
         self._comparer = Comparer(brief, runner, self._causes, self._tally, plan.search.coverage, patience, self._note)
         self._isolation = Isolation(runner)
         self._approaches, self._reached = Counter[object](), Counter[str]()
-        self._flags = flipped_flags(brief.blocks, runner.catalog.flags) + lifted_gates(below, runner.catalog.settings)
+        leads, known = [bank.shipped().leading_to([name]) for name in plan.functions], runner.catalog.settings
+        self._flags = flipped_flags(brief.blocks, runner.catalog.flags) + lifted_gates(below, known)
+        self._flags += settings_behind(leads, known)
         lowered = [runner.catalog.targets[name].compile_only for name in selection.passes]
         compiles = brief.needs_compiling or (lowered and all(lowered))
         self.shares = SHARES | ({Work.COMPILE: COMPILE_SHARE_IF_CHANGED} if compiles else {})

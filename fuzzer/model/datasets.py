@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Data, Fill, Input
+from fuzzer.model.operators import name_of
 from fuzzer.model.vocabulary import FLOATS, NON_FINITE
 
 MAX_NODES, MAX_NODES_FOR_EXTREMES = 64, 12
@@ -37,10 +38,9 @@ def extremes(case: Case) -> list[Case]:
     """
     if len(case.nodes) > MAX_NODES_FOR_EXTREMES or not _takes_other_data(case):
         return []
-    choice, drawn = (
-        random.Random(case.seed),
-        [s for s in case.inputs if not s.base and s.data.fill is not Fill.CAPTURED],
-    )
+    choice = random.Random(case.seed)
+    sizing = {ref.name for node in case.nodes if name_of(node) == "item" for ref in node.refs()}  # it may be a size
+    drawn = [s for s in case.inputs if not (s.base or s.data.fill is Fill.CAPTURED or s.name in sizing)]
     floats, exact = ([spec for spec in drawn if (spec.dtype in FLOATS) is wanted] for wanted in (True, False))
     found = []
     if floats:

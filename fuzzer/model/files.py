@@ -42,7 +42,7 @@ MAX_CALLS = 64
 MAX_RANK = 16
 MAX_TENSOR_BYTES = 8 << 30
 
-_OPERATOR = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*){1,3}", re.ASCII)
+_OPERATOR = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*){1,4}", re.ASCII)
 _fields = functools.cache(msgspec.structs.fields)
 
 

@@ -13,6 +13,7 @@ from fuzzer.model.case import Arg, Case, ListOf, Node, Ref, TupleOf, refs_in
 CUSTOM, QUANTIZED, ONEDNN, COLLECTIVES = "ops", "quantized_decomposed", "onednn", "_c10d_functional"
 # Libraries of torch's own, whose operators are spelled `library.name.overload`.
 LIBRARIES = ("aten", "prims", QUANTIZED, ONEDNN, COLLECTIVES)
+FLEX = "torch.nn.attention.flex_attention"
 ASSERTION = "_assert_tensor_metadata"  # torch.export puts one before each cast
 _DRAWING = re.compile(
     r"^rand|dropout|attention|bernoulli|normal_?$|normal_f|uniform|exponential|geometric|cauchy|poisson|nomial|rrelu"

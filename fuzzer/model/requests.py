@@ -112,7 +112,8 @@ class Probe(Request[Outcome]):
     def suits_batch(self) -> bool:
         """A later call may compile anew, and Dynamo would then serve the first call with that code too."""
         is_plain = not (self.coverage or self.tracing or self.signs or self.case.later_calls or self.case.ranks)
-        return self.route is Route.COMPILE and self.case.device == "cpu" and is_plain
+        has_kernels_apart = self.case.device == "cpu" and not self.case.config.get("cpp_wrapper")
+        return self.route is Route.COMPILE and has_kernels_apart and is_plain
 
     @property
     def is_interpreted(self) -> bool:

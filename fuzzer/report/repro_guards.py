@@ -8,7 +8,7 @@ import textwrap
 from collections.abc import Sequence
 
 from fuzzer.model.case import Case
-from fuzzer.model.operators import COLLECTIVES, QUANTIZED
+from fuzzer.model.operators import COLLECTIVES, FLEX, QUANTIZED
 from fuzzer.model.outcomes import DIED, Failure, Origin
 from fuzzer.model.passes import PassForm
 from fuzzer.model.requests import CANNOT_TELL
@@ -98,6 +98,7 @@ def imports_for(body: str) -> list[str]:
     plain = ("ast", "base64", "contextlib", "datetime", "faulthandler", "importlib", "json", "operator", "os", "re")
     modules = [name for name in (*plain, "runpy", "sys") if re.search(rf"(?<![\w./]){name}\.", body)]
     others = {r"\bF\.": "import torch.nn.functional as F", r"\bmock\.patch": "from unittest import mock"}
+    others[re.escape(FLEX)] = f"import {FLEX}"
     others[r"\bdist\."] = "import torch.distributed as dist"
     others[rf"\.{COLLECTIVES}\."] = "import torch.distributed._functional_collectives  # noqa: F401"
     others[rf"\.{QUANTIZED}\."] = "import torch.ao.quantization.fx._decomposed  # noqa: F401"

@@ -79,7 +79,7 @@ def _origin(item: Input | Node, defined: Mapping[str, Input | Node]) -> str:
     viewed = ""
     while isinstance(item, Node) and is_view(item) and (ref := next(item.refs(), None)):
         viewed, item = "view of ", defined[ref.name]
-    return viewed + ("input" if isinstance(item, Input) else "result")
+    return viewed + ("input" if isinstance(item, Input) else "result" if any(item.refs()) else "constant")
 
 
 def _kind(node: Node, values: Values) -> str:

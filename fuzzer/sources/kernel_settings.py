@@ -9,9 +9,10 @@ from msgspec.structs import replace
 from fuzzer.model.case import Case
 from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.traits import dtypes_of
-from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, device_kind, is_gpu
+from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, device_kind, is_gpu, is_real
 
 VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED, MIXED_ORDER, THREADED = 0.12, 0.35, 0.12, 0.06, 0.6, 0.1
+WRAPPED_IN_CPP = 0.01  # such a case takes as long as five others
 # A worker has one thread. Users have several, and tensors that are large enough for them.
 _THREADS = {"cpp.threads": 2, "cpp.min_chunk_size": 1}
 _ANYWHERE: tuple[dict[str, Any], ...] = (
@@ -28,10 +29,13 @@ _ANYWHERE: tuple[dict[str, Any], ...] = (
     {"memory_planning": True},
     {"expand_dimension_for_pointwise_nodes": True},
     {"force_layout_optimization": True},
+    {"compute_all_bounds": True},
 )
 # Some lower a gate that only large tensors pass.
 _ON_CPU: tuple[dict[str, Any], ...] = (
     {"cpp.enable_tiling_heuristics": False},
+    {"cpp.dynamic_threads": True, "cpp.min_chunk_size": 1},
+    {"cpp.fallback_scatter_reduce_sum": False, **_THREADS},
     {"cpp.enable_loop_tail_vec": False},
     {"cpp.use_two_step_variance_threshold": 1},
     {"disable_padding_cpu": False, "padding_stride_threshold": 4},
@@ -44,7 +48,8 @@ _ON_GPU: tuple[dict[str, Any], ...] = (
     {"triton.split_reductions_as_grid": True},
     {"triton.use_two_step_variance_threshold": 1},
     {"triton.persistent_reductions": False},
-    {"triton.cooperative_reductions": True},
+    {"triton.cooperative_reductions": True, "triton.force_cooperative_reductions": True},
+    {"triton.decompose_sort_ops": True},
     {"triton.prefer_nd_tiling": True, "triton.max_tiles": 3},
     {"triton.prefer_nd_tiling": True, "triton.tile_reductions": True},
     {"triton.use_block_ptr": True},
@@ -67,8 +72,9 @@ def for_compiling(case: Case, known: Collection[str]) -> Case:
             added |= settings
     if not gpu and choice.random() < THREADED:
         added |= _THREADS
+    added |= _templates(case, choice) if gpu else _cpp_templates(case)
     if gpu:
-        added |= UNTIMED | _templates(case, choice)
+        added |= UNTIMED
         if _may_sum_both_ways(case) and choice.random() < MIXED_ORDER:
             added["triton.mix_order_reduction_non_strict_mode"] = True
         if _may_reduce_blocks(case):
@@ -78,6 +84,8 @@ def for_compiling(case: Case, known: Collection[str]) -> Case:
         may_be_graphed = is_gpu(case.device) and not (case.later_calls or any(map(may_draw, case.nodes)))
         if choice.random() < GRAPHED and may_be_graphed:
             case, added = _called_thrice(case), added | {"triton.cudagraphs": True}
+    if is_real(case.device) and choice.random() < WRAPPED_IN_CPP and "triton.cudagraphs" not in added:
+        added["cpp_wrapper"] = True
     return replace(case, config={key: value for key, value in added.items() if key in known} | case.config)
 
 
@@ -99,6 +107,11 @@ def _templates(case: Case, choice: Random) -> dict[str, Any]:
         return {}
     fits = dtypes_of(case) & set(FLOATS) <= set(FLOATS[:3]) and all(0 not in spec.layout.shape for spec in case.inputs)
     return {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON" if fits else "ATEN", TEMPLATE_CONFIGS: 1}
+
+
+def _cpp_templates(case: Case) -> dict[str, Any]:
+    """For a case that is made for them. They have no rival either."""
+    return {"max_autotune_gemm_backends": "CPP"} if case.config.keys() & {"max_autotune", "max_autotune_gemm"} else {}
 
 
 def _called_thrice(case: Case) -> Case:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import NamedTuple
@@ -34,7 +34,8 @@ from fuzzer.sources.generator import (
     Genome,
     Selection,
 )
-from fuzzer.sources.mutator import ENLARGE, Bias, Mutator, seed_of_edit
+from fuzzer.sources.mutations.subject import UNBIASED, Bias
+from fuzzer.sources.mutator import ENLARGE, Mutator, seed_of_edit
 from fuzzer.sources.prospects import Prospect, Prospects
 from fuzzer.sources.returns import Returns
 from fuzzer.sources.samples import PLAIN_EVERY, Focus, Samples
@@ -234,7 +235,7 @@ class Mixer:
         case = made.case
         for trait in ("training", "dynamic shapes", "later call") if traced_size(case) > MAX_ENLARGED_COST else ():
             case = traits.without(case, trait)
-        case = self._mutator.apply(replace(case, seed=index % 10_000), [ENLARGE], Bias(self._thresholds(made.aims)))
+        case = self._mutator.apply(replace(case, seed=index % 10_000), [ENLARGE], Bias(self._bias(made).thresholds))
         is_cheap = screening_route(case, self._runner.catalog) is Route.PRE_GRAD
         is_kept = families or self._named or is_cheap or choice.randrange(TRACED_LARGE_EVERY) == 0
         return Made(case, made.genome, LARGE, made.aims) if is_kept else None
@@ -292,13 +293,10 @@ class Mixer:
 
     def _bias(self, made: Made) -> Bias:
         aims = made.aims or self._named
-        for_kernels = bool(aims) and BELOW_THE_PASSES.issuperset(aims)
-        bias = Bias(self._thresholds(made.aims), for_kernels)
-        return bias._replace(dtypes=self.focus.dtypes, words=self.focus.words) if self.focus else bias
-
-    def _thresholds(self, aims: Collection[str]) -> tuple[int, ...]:
+        named = self.focus.bias._replace(is_compared=True) if self.focus else UNBIASED
         numbers = {number for name in (self._named or aims) for number in self._stock.numbers_of(name)}
-        return tuple(sorted(numbers.union(self.focus.numbers if self.focus else ())))
+        thresholds = tuple(sorted(numbers.union(named.thresholds)))
+        return named._replace(thresholds=thresholds, for_kernels=bool(aims) and BELOW_THE_PASSES.issuperset(aims))
 
 
 def _from_recipe(drawn: Drawn, choice: Random) -> _Start:

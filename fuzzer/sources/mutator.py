@@ -18,8 +18,8 @@ from fuzzer.model.outcomes import Values
 from fuzzer.model.requests import ReadParameters
 from fuzzer.model.vocabulary import FLOATS, is_gpu
 from fuzzer.runner.runner import Runner
-from fuzzer.sources.mutations import calls, context, growth, operands, shapes
-from fuzzer.sources.mutations.subject import WEIGHTS, Edit, NothingToEdit, Subject, weights_for
+from fuzzer.sources.mutations import calls, context, growth, operands, origins, shapes, symbols
+from fuzzer.sources.mutations.subject import UNBIASED, WEIGHTS, Bias, Edit, NothingToEdit, Subject, weights_for
 
 KINDS_TRIED, TRIES_PER_KIND, DRAWS_OF_CALLS = 4, 4, 8
 MAX_BROADCAST = 1 << 19
@@ -27,24 +27,12 @@ MAX_BROADCAST = 1 << 19
 # seed of an ordinary edit.
 ENLARGE = 0
 
-_MODULES = (calls, context, growth, operands, shapes)  # importing them fills WEIGHTS
+_MODULES = (calls, context, growth, operands, origins, shapes, symbols)  # importing them fills WEIGHTS
 
 
 class Draft(NamedTuple):
     case: Case
     values: Values
-
-
-class Bias(NamedTuple):
-    """Edits favour the `thresholds`, `dtypes` and `words` that the code under test has."""
-
-    thresholds: tuple[int, ...] = ()
-    for_kernels: bool = False
-    dtypes: tuple[str, ...] = ()
-    words: frozenset[str] = frozenset()
-
-
-UNBIASED = Bias()
 
 
 class Mutator:
@@ -73,9 +61,7 @@ class Mutator:
         """With one more edit, if one fits."""
         choice = Random(seed or f"{draft.case.seed}/{len(draft.case.nodes)}")
         weights = weights_for(bias.for_kernels, bias.words)
-        subject = Subject(
-            *draft, choice, self._dtypes, bias.thresholds, self._parameters, bias.for_kernels, bias.dtypes, bias.words
-        )
+        subject = Subject(*draft, choice, self._dtypes, self._parameters, bias)
         kinds = choice.choices(list(weights), list(weights.values()), k=KINDS_TRIED)
         if seed <= ENLARGE:
             kinds = [context.many_repeats if seed == ENLARGE else growth.smaller]
@@ -90,7 +76,7 @@ class Mutator:
         values, found = self._values(case), list[tuple[str, Case]]()
         for edit in filter(WEIGHTS.get, weights_for(False, frozenset())) if values else ():
             for draw in range(DRAWS_OF_CALLS if edit.__module__ == calls.__name__ else 1):
-                subject = Subject(case, values, Random(f"{edit.__name__}/{draw}"), self._dtypes, (), self._parameters)
+                subject = Subject(case, values, Random(f"{edit.__name__}/{draw}"), self._dtypes, self._parameters)
                 if (edited := self._edited(subject, edit)) and all(edited.case != other for _, other in found):
                     found.append((edit.__name__, edited.case))
         return found
@@ -117,7 +103,7 @@ class Mutator:
             with contextlib.suppress(NothingToEdit, InputError):
                 case = files.checked(edits.pruned(edit(subject)))
                 is_new = case != subject.case and case.nodes and _keeps_replicas(subject.case, case)
-                is_huge = subject.for_kernels and _broadcast_size(case) > max(
+                is_huge = subject.bias.for_kernels and _broadcast_size(case) > max(
                     _broadcast_size(subject.case), MAX_BROADCAST
                 )
                 if is_new and not is_huge and (values := self._values(case)):

@@ -13,6 +13,7 @@ from fuzzer.model.requests import Instantiate, SampleOperator
 from fuzzer.model.vocabulary import FLOATS, is_narrowed
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import Selection
+from fuzzer.sources.mutations.subject import UNBIASED, Bias
 from fuzzer.sources.mutator import Mutator
 from fuzzer.sources.steps.strand import INTEGERS
 from fuzzer.sources.stock import Stock
@@ -28,9 +29,7 @@ class Focus(NamedTuple):
     """What a review adds: the torch from before, whose patterns count too, and what the changed code names."""
 
     base: Runner
-    numbers: tuple[int, ...]
-    dtypes: tuple[str, ...]
-    words: frozenset[str] = frozenset()
+    bias: Bias = UNBIASED
 
 
 class Samples:
@@ -64,7 +63,7 @@ class Samples:
         floats = self._selection.dtypes
         dtypes = floats if is_narrowed(floats) else (*floats, *floats, *INTEGERS, "bool")
         if focus and key // DIRECT_EVERY % 2:
-            dtypes += tuple(name for name in focus.dtypes if name in dtypes) * len(dtypes)
+            dtypes += tuple(name for name in focus.bias.dtypes if name in dtypes) * len(dtypes)
         try:
             is_direct = bool(focus and operator) and key % DIRECT_EVERY == 0
             request = SampleOperator(operator, device, dtypes, key, is_direct, self._stock.names_few_operators)

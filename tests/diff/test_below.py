@@ -101,7 +101,7 @@ def test_a_pattern_whose_search_function_is_broken_gets_its_cases_from_the_base(
     head = dataclasses.replace(runner, executor=SimpleNamespace(run=run))
     mixer = Mixer(head, Selection(passes=("addmm",), families=("patterns",)))
     assert mixer.case(0, 1).source != "patterns"
-    mixer.focus = Focus(runner, (), ())
+    mixer.focus = Focus(runner)
     assert mixer.case(0, 1).source == "patterns"
 
 

@@ -6,7 +6,8 @@ from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources.examples import seeds_of
 from fuzzer.sources.generator import Selection
 from fuzzer.sources.mixer import Mixer
-from fuzzer.sources.mutator import ENLARGE, Bias, Mutator
+from fuzzer.sources.mutations.subject import Bias
+from fuzzer.sources.mutator import ENLARGE, Mutator
 from tests.cases import call, case_of, relu_of_addmm, tensor
 
 

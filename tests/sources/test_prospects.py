@@ -5,7 +5,8 @@ from random import Random
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.sources.circumstances import circumstances_of
 from fuzzer.sources.climbing import climbed
-from fuzzer.sources.mutator import Bias, Mutator, seed_of_edit
+from fuzzer.sources.mutations.subject import Bias
+from fuzzer.sources.mutator import Mutator, seed_of_edit
 from fuzzer.sources.prospects import Prospect, Prospects
 from tests.cases import call, case_of, tensor
 

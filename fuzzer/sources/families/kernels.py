@@ -3,7 +3,7 @@
 import math
 
 from fuzzer.model.decisions import STAGES
-from fuzzer.model.passes import HORIZONTAL_FUSION, TEMPLATE, TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, VERTICAL_FUSION
+from fuzzer.model.passes import HORIZONTAL_FUSION, VERTICAL_FUSION
 from fuzzer.model.vocabulary import is_narrowed
 from fuzzer.sources.builder import MAX_ELEMENTS, Builder, Shape
 from fuzzer.sources.recipes import sketch
@@ -12,7 +12,7 @@ from fuzzer.sources.steps.growing import end_rarely, extend, give
 from fuzzer.sources.steps.strand import INTEGERS, STEPS, End, Strand
 
 # Around the widths of vectors and blocks, and long enough for a reduction to loop or to be split.
-_SIZES = {4: 4, 2: 3, 3: 4, 8: 4, 5: 3, 1: 1.5, 6: 2, 7: 2, 16: 3, 17: 2, 9: 1, 12: 1, 32: 1.5, 33: 1, 64: 1, 67: 0.7}
+SIZES = {4: 4, 2: 3, 3: 4, 8: 4, 5: 3, 1: 1.5, 6: 2, 7: 2, 16: 3, 17: 2, 9: 1, 12: 1, 32: 1.5, 33: 1, 64: 1, 67: 0.7}
 DYNAMIC_SHARE = 0.15
 _LONG = (130, 256, 1025, 2048, 4100, 8200)
 
@@ -20,7 +20,7 @@ _LONG = (130, 256, 1025, 2048, 4100, 8200)
 def _shape(b: Builder, known: list[End]) -> Shape:
     if known and b.form.chance(0.65):
         return b.detail.pick(known).shape
-    shape = [b.detail.weighted(_SIZES) for _ in range(b.form.weighted({2: 5, 3: 3, 4: 3, 1: 1}))]
+    shape = [b.detail.weighted(SIZES) for _ in range(b.form.weighted({2: 5, 3: 3, 4: 3, 1: 1}))]
     if len(shape) > 1 and b.detail.chance(0.2):  # whole tiles and ragged ones, with rows as long as columns
         shape[-2:] = b.detail.pick(((32, 32), (16, 16), (64, 32), (33, 33), (40, 64), (96, 24)))
     elif b.odd(0.12):
@@ -67,7 +67,7 @@ def few_steps(b: Builder) -> None:
 def updates_among_reads(b: Builder) -> None:
     """Most of the scheduler's faults are in the order of these."""
     b.dynamic_share = DYNAMIC_SHARE
-    s = Strand(b, [], tuple(b.detail.weighted(_SIZES) for _ in range(b.form.integer(1, 3))), b.dtype)
+    s = Strand(b, [], tuple(b.detail.weighted(SIZES) for _ in range(b.form.integer(1, 3))), b.dtype)
     extend(s, 1, updates)
     give(s)
 
@@ -99,17 +99,4 @@ def around_a_rare_step(b: Builder) -> None:
     if (step := b.form.pick([step for step in rare if step.aim == b.aim] or rare)).suits(s):
         step.write(s)
     extend(s, b.form.integer(1, 2))
-    give(s)
-
-
-@sketch("kernels", TEMPLATE_EPILOGUE, TEMPLATE_PROLOGUE, TEMPLATE, weight=1.5, trains=False, needs_gpu=True)
-def fused_product(b: Builder) -> None:
-    rows = [b.detail.weighted(_SIZES) + 1 for _ in range(b.form.integer(1, 2))]
-    s = Strand(b, [], (*rows, b.detail.pick((16, 32, 24, 17, 64, 5, 130))), b.dtype)
-    extend(s, b.form.integer(b.aim == TEMPLATE_PROLOGUE, 2), pointwise)
-    if s.dtype != b.dtype:
-        s.cast(b.dtype)
-    layers.linear(s)
-    extend(s, b.form.integer(b.aim == TEMPLATE_EPILOGUE, 2), pointwise)
-    extend(s, b.form.integer(0, 2))
     give(s)

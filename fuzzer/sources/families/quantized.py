@@ -14,6 +14,8 @@ _INT4 = (-8, 7, Const("int8"))
 FLOAT8_LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 # Normal data lies within so many deviations. A narrower range saturates.
 _REACH = {4.0: 5.0, 8.0: 1.0, 1.0: 1.5, 0.25: 0.5}
+_OF_LINEARS = ("dequant_promotion", "qlinear_weight_prepack", "qlinear_post_op_fusion")
+_OF_CONVOLUTIONS = ("qconv_weight_prepack",)
 
 
 def _op(b: Builder, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -164,19 +166,39 @@ def moved_values(b: Builder) -> None:
 
 
 @sketch("quantized", VERTICAL_FUSION, weight=0.3, trains=False, exact=True)
-@sketch("quantized", "mkldnn_fusion", weight=0.15, frozen=True, exact=True)
+@sketch("quantized", "mkldnn_fusion", *_OF_LINEARS, weight=0.2, frozen=True, exact=True)
 def quantized_linear(b: Builder) -> None:
     _, F = modules(b)
     rows, inner, columns = sizes(b, b.form.pick((1, 1, 2))), b.detail.pick((16, 8, 32)), b.detail.pick((8, 16, 5, 32))
     columns = inner if b.detail.chance(0.25) else columns
-    x = _activation(b, plain(b, (*rows, inner), "float32"), (*rows, inner))
+    x = _activation(b, _strided_rows(b, rows, inner), (*rows, inner))
     for _ in range(b.form.weighted({1: 5, 2: 1, 3: 1})):
         bias = constant(b, [columns], "float32") if b.form.chance(0.7) else None
         _ending(b, F.linear(x, _weight(b, (columns, inner)), bias), (*rows, columns), inner**0.5 / 2)
 
 
+def _strided_rows(b: Builder, rows: Sequence[int], inner: int) -> Any:
+    """A linear of rank 3 becomes a batched product if its operand is not contiguous."""
+    if len(rows) > 1 and b.form.chance(0.4):
+        return plain(b, (*rows[::-1], inner), "float32").transpose(0, 1)
+    return plain(b, (*rows, inner), "float32")
+
+
+@sketch("quantized", "linear_dynamic_fp16_weight_prepack", weight=0.03, frozen=True, exact=True)
+def linear_with_half_weight(b: Builder) -> None:
+    _, F = modules(b)
+    rows, inner, columns = sizes(b, b.form.pick((1, 2))), b.detail.pick((16, 8, 5)), b.detail.pick((8, 16, 5))
+    weight = constant(b, (columns, inner), "float32")
+    for dtype in ("float16", "float32"):
+        weight = _op(b, "convert_element_type.no_fuse", weight, Const(dtype))
+    y = F.linear(
+        _strided_rows(b, rows, inner), weight, constant(b, [columns], "float32") if b.form.chance(0.7) else None
+    )
+    b.give(y.relu() if b.form.chance(0.5) else y)
+
+
 @sketch("quantized", VERTICAL_FUSION, weight=0.1, trains=False, exact=True)
-@sketch("quantized", "mkldnn_fusion", weight=0.1, frozen=True, exact=True)
+@sketch("quantized", "mkldnn_fusion", *_OF_CONVOLUTIONS, weight=0.12, frozen=True, exact=True)
 def quantized_convolution(b: Builder) -> None:
     _, F = modules(b)
     (batch, channels, count), size, width = sizes(b, 3, 4), b.detail.pick((3, 1)), b.detail.pick((4, 6))

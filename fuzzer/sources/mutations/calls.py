@@ -53,14 +53,14 @@ def _is_constant(arg: Arg) -> bool:
 
 
 def _dtypes(s: Subject) -> tuple[str, ...]:
-    return (*s.dtypes, *(s.exact_dtypes if s.for_kernels else s.exact_dtypes[1:3]))
+    return (*s.dtypes, *(s.exact_dtypes if s.bias.for_kernels else s.exact_dtypes[1:3]))
 
 
 def _other(s: Subject, arg: Arg, rank: int) -> Arg:
     match arg:
         case bool():
             return not arg
-        case int() if s.for_kernels and s.chance(0.3):  # it may be an operand
+        case int() if s.bias.for_kernels and s.chance(0.3):  # it may be an operand
             return s.pick(_INEXACT)
         case int():
             dims = [arg - rank, arg + rank, *range(-rank, rank)] if -rank <= arg < rank else []
@@ -127,7 +127,7 @@ def extra_keyword(s: Subject) -> Case:
     nodes = [node for node in map(_as_function, _editable(s)[:64]) if not node.op.startswith(("operator.", "ops."))]
     free = [(node, *parameter) for node in nodes for parameter in s.parameters(name_of(node))]
     free = [place for place in free if place[1] not in (*_FIXED_KEYWORDS, *place[0].kwargs)]
-    named = [place for place in free if place[1] in s.words]
+    named = [place for place in free if place[1] in s.bias.words]
     node, key, kind = s.pick(named if named and s.chance(0.7) else free)
     if key in _WORDS:
         return s.with_node(_with(node, key, s.pick(_WORDS[key])))

@@ -42,7 +42,7 @@ def consumed_result(s: Subject) -> Case:
     """What takes an output for granted: its strides, its dtype, the sign of its zeros, or that it is one."""
     ref = s.pick([ref for ref in s.case.outputs if ref in s.tensors(floating=True)])
     ways = [("Tensor.view", -1), ("operator.add", 1), ("Tensor.transpose", 0, -1), ("Tensor.sum", -1), ("torch.relu",)]
-    op, *args = s.pick([("torch.signbit",), ("torch.reciprocal",)] if s.for_kernels and s.chance(0.6) else ways)
+    op, *args = s.pick([("torch.signbit",), ("torch.reciprocal",)] if s.bias.for_kernels and s.chance(0.6) else ways)
     node = s.call(str(op), ref, *args)
     return replace(s.inserted(ref, node), outputs=tuple(Ref(node.name) if o == ref else o for o in s.case.outputs))
 
@@ -98,7 +98,7 @@ def dynamic_shapes(s: Subject) -> Case:
 
 @edit(1.5, for_kernels=0.7)
 def few_repeats(s: Subject) -> Case:
-    return _repeated(s, s.near_threshold(4 if s.for_kernels else 40) or s.pick((2, 2, 2, 3, 5)))
+    return _repeated(s, s.near_threshold(4 if s.bias.for_kernels else 40) or s.pick((2, 2, 2, 3, 5)))
 
 
 def many_repeats(s: Subject) -> Case:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import edits
 from fuzzer.model.case import Arg, Case, Input, Node, Ref
+from fuzzer.model.operators import name_of
 from fuzzer.sources import sketch
 from fuzzer.sources.builder import Builder, Setting
 from fuzzer.sources.draw import Draw, seeded
@@ -14,7 +15,7 @@ from fuzzer.sources.mutations.subject import NothingToEdit, Subject, edit
 from fuzzer.sources.steps import growing
 from fuzzer.sources.steps.strand import ANY, MAX_RANK, End, Strand
 
-MAX_NODES = 40
+MAX_NODES, STEPS_DRAWN = 40, 12
 # A builder counts its names from 0, so those that the case has get a mark while it works.
 _OLD = "old:"
 
@@ -41,6 +42,19 @@ def _strand_from(s: Subject, ref: Ref, known: Sequence[Ref] = ()) -> Strand:
     return strand
 
 
+def _stepped(s: Subject, ref: Ref, known: Sequence[Ref] = (), may_end: bool = False) -> Strand:
+    """One step from `ref`. Some of the time it is the first of several that calls what the code under test names."""
+    for _ in range(STEPS_DRAWN if s.bias.words and s.chance(0.5) else 1):
+        strand = _strand_from(s, ref, known)
+        if may_end and s.chance(0.25):
+            growing.end_rarely(strand)
+        else:
+            growing.extend(strand, 1)
+        if any(name_of(node).strip("_") in s.bias.words for node in strand.b.nodes):
+            break
+    return strand
+
+
 def _written(s: Subject, b: Builder) -> tuple[list[Input], list[Node], list[Ref]]:
     """What the builder has, under names that the case can take in."""
     if b.numbers:  # they take later calls, which the recipes make
@@ -63,11 +77,7 @@ def further_step(s: Subject) -> Case:
     """Any value gets one more reader, which may take other values of the case as its operands."""
     refs = _usable(s)
     ref = s.pick([ref for ref in refs if ref in s.case.outputs] if s.chance(0.4) else refs)
-    strand = _strand_from(s, ref, refs)
-    if s.exact_dtypes and s.chance(0.25):
-        growing.end_rarely(strand)
-    else:
-        growing.extend(strand, 1)
+    strand = _stepped(s, ref, refs, may_end=bool(s.exact_dtypes))
     growing.give(strand)
     inputs, nodes, results = _written(s, strand.b)
     kept = [output for output in s.case.outputs if output != ref or s.chance(0.3)]
@@ -78,8 +88,7 @@ def further_step(s: Subject) -> Case:
 def earlier_step(s: Subject) -> Case:
     """An input becomes the result of a step that keeps its shape and dtype."""
     ref = s.pick([ref for ref in _usable(s) if any(spec.name == ref.name for spec in s.case.inputs)])
-    strand = _strand_from(s, ref)
-    growing.extend(strand, 1)
+    strand = _stepped(s, ref)
     if (strand.shape, strand.dtype) != (s.value(ref).layout.shape, s.value(ref).dtype):
         raise NothingToEdit
     strand.b.give(strand.x)

@@ -1,8 +1,6 @@
-"""Edits of the inputs: their dtypes, layouts, data, and where they come from."""
+"""Edits of the inputs: their dtypes, layouts and data."""
 
-import math
 from collections import Counter
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,7 +17,7 @@ _DATA = (
 )  # fmt: skip
 
 
-def _in_dtype(spec: Input, dtype: str) -> Input:
+def in_dtype(spec: Input, dtype: str) -> Input:
     if dtype in FLOATS:
         return replace(spec, dtype=dtype, base=None)
     data = Data(Fill.INDEX, 2.0) if dtype == "bool" else Data(Fill.INTEGERS, 3.0)
@@ -29,18 +27,18 @@ def _in_dtype(spec: Input, dtype: str) -> Input:
 @edit(5, cues="dtype dtypes promote promoted promotion")
 def one_dtype(s: Subject) -> Case:
     spec = s.pick(s.case.inputs)
-    return s.with_input(_in_dtype(spec, s.dtype(0.3 if spec.dtype in FLOATS else 0.6)))
+    return s.with_input(in_dtype(spec, s.dtype(0.3 if spec.dtype in FLOATS else 0.6)))
 
 
 @edit(3, for_kernels=15, cues="dtype dtypes floating integer boolean")
 def all_dtypes(s: Subject) -> Case:
-    old = (s.pick(s.case.inputs) if s.for_kernels else s.float_input()).dtype
-    new = s.dtype(0.5 if s.for_kernels else 0.08)
+    old = (s.pick(s.case.inputs) if s.bias.for_kernels else s.float_input()).dtype
+    new = s.dtype(0.5 if s.bias.for_kernels else 0.08)
 
     def constant(arg: Arg) -> Arg:
         return Const(new) if arg == Const(old) else arg
 
-    case = edits.with_inputs(s.case, lambda spec: _in_dtype(spec, new) if spec.dtype == old else spec)
+    case = edits.with_inputs(s.case, lambda spec: in_dtype(spec, new) if spec.dtype == old else spec)
     return edits.with_nodes(case, lambda node: node.map(constant)) if s.chance(0.5) else case
 
 
@@ -103,49 +101,6 @@ def weight_or_input(s: Subject) -> Case:
     """Freezing takes only a parameter for a constant."""
     spec = s.pick(s.case.inputs if s.case.config.get("freezing") else ())
     return s.with_input(replace(spec, parameter=not spec.parameter))
-
-
-@edit(3.5)
-def computed_operand(s: Subject) -> Case:
-    """An input becomes the result of a call: a copy, a piece of a wider tensor, a transpose or a cast."""
-    spec = s.float_input()
-    shape, source = spec.layout.shape, Ref(spec.name)
-    ways = [(spec, s.call(op, source), None) for op in ("torch.sin", "Tensor.clone", "torch.relu")]
-    ways.append((_in_dtype(spec, s.pick(s.dtypes)), s.call("Tensor.to", source, Const(spec.dtype)), None))
-    if shape and shape[-1]:
-        wider = replace(spec, layout=Layout((*shape[:-1], 2 * shape[-1])))
-        ways += [(wider, s.call("Tensor.chunk", source, 2, -1), piece) for piece in (0, 1)]  # type: ignore[misc]
-    if len(shape) > 1:
-        turned = replace(spec, layout=Layout((*shape[:-2], shape[-1], shape[-2])))
-        ways.append((turned, s.call("Tensor.transpose", source, -1, -2), None))
-    new, node, piece = s.pick(ways)
-    case = edits.substituted(s.with_input(new), {source: Ref(node.name, piece)})
-    return replace(case, nodes=(node, *case.nodes))
-
-
-@edit(1, for_kernels=14, cues="view offset stride strides reinterpret unwrap")
-def viewed_operand(s: Subject) -> Case:
-    """An input becomes a view of another tensor, which may be computed. Lowering has to carry offsets and strides."""
-    spec = s.pick([spec for spec in s.case.inputs if spec.layout.shape and not spec.base])
-    shape, dim, skipped = spec.layout.shape, s.choice.randrange(len(spec.layout.shape)), s.pick((1, 2, 3, 5))
-    before, size, after, skipping = shape[:dim], shape[dim], shape[dim + 1 :], [slice(None)] * dim
-    order = s.choice.sample(range(len(shape)), len(shape))
-    ways: list[tuple[tuple[int, ...], str, Any]] = [
-        ((*before, skipped + size + 1, *after), "operator.getitem", (*skipping, slice(skipped, -1))),
-        ((*before, skipped + size, *after), "operator.getitem", (*skipping, slice(skipped, None))),
-        ((*before, 2 * size, *after), "operator.getitem", (*skipping, slice(s.pick((0, 1)), None, 2))),
-        ((*before, 3, size, *after), "operator.getitem", (*skipping, s.pick((1, -1)))),
-        ((*shape, 2), "operator.getitem", (..., 1)),
-        ((*before, 1, *after), "Tensor.expand", shape),
-        (tuple(shape[order.index(at)] for at in range(len(shape))), "Tensor.permute", order),
-        ((math.prod(shape),), "Tensor.view", shape),
-    ]
-    whole, op, argument = s.pick(ways)
-    keeping_range = "torch.abs" if spec.data.fill in (Fill.INDEX, Fill.POSITIVE) else "torch.neg"
-    nodes = [s.call(keeping_range, Ref(spec.name))] if s.chance(0.5) else []
-    nodes.append(s.call(op, Ref(nodes[0].name if nodes else spec.name), argument))
-    case = edits.substituted(s.with_input(replace(spec, layout=Layout(whole))), {Ref(spec.name): Ref(nodes[-1].name)})
-    return replace(case, nodes=(*nodes, *case.nodes))
 
 
 @edit(1.5, for_kernels=5, cues="scalar scalars constant constants number")

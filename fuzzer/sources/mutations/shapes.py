@@ -51,7 +51,10 @@ def equal_sizes(s: Subject) -> Case:
 def more_elements(s: Subject) -> Case:
     """Takes the number of some input's elements past a threshold."""
     shape = s.pick(s.case.inputs).layout.shape
-    size, wanted = s.pick([n for n in shape if n > 1]), s.pick([n for n in s.thresholds if n > 64] or [4096, 1 << 14])
+    size, wanted = (
+        s.pick([n for n in shape if n > 1]),
+        s.pick([n for n in s.bias.thresholds if n > 64] or [4096, 1 << 14]),
+    )
     others = max(math.prod(n for n in shape if n != size), 1)
     return _resized(s, {size: math.ceil((wanted / others) ** (1 / shape.count(size))) + s.pick((0, 1))})
 
@@ -158,7 +161,7 @@ def _broadcasts(small: tuple[int, ...], full: tuple[int, ...]) -> bool:
 def other_rank(s: Subject) -> Case:
     """The inputs of the highest rank gain or lose a leading dimension. The dimensions that calls name may follow."""
     rank = max((len(spec.layout.shape) for spec in s.case.inputs), default=0)
-    extra = s.pick((2, 3, 1, *_sizes(s)[:2])) if rank < 2 or (rank < 5 and s.chance(0.65)) else None
+    extra = s.pick((2, 3, 1, *_sizes(s)[:2])) if not rank or (rank < 5 and s.chance(0.65)) else None
     step = 1 if extra else -1
 
     def layout_changed(layout: Layout) -> Layout:

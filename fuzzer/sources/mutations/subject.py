@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,19 +22,32 @@ class NothingToEdit(Exception):
     """The case lacks what this edit changes."""
 
 
+class Bias(NamedTuple):
+    """Edits favour the `thresholds`, `dtypes` and `words` that the code under test has.
+
+    Only if a case `is_compared` with another torch may it be one that the compiler has a right to refuse.
+    """
+
+    thresholds: tuple[int, ...] = ()
+    for_kernels: bool = False
+    dtypes: tuple[str, ...] = ()
+    words: frozenset[str] = frozenset()
+    is_compared: bool = False
+
+
+UNBIASED = Bias()
+
+
 @dataclass(frozen=True)
 class Subject:
-    """`thresholds` are numbers from the passes under test. `parameters` gives an operator's optional ones."""
+    """`dtypes` are those of the run. `parameters` gives an operator's optional ones."""
 
     case: Case
     values: Values
     choice: Random
     dtypes: tuple[str, ...]
-    thresholds: tuple[int, ...]
     parameters: Callable[[str], Sequence[tuple[str, str]]]
-    for_kernels: bool = False
-    named_dtypes: tuple[str, ...] = ()  # by the code under review
-    words: frozenset[str] = frozenset()  # in that code
+    bias: Bias = UNBIASED
 
     def pick(self, choices: Sequence[T]) -> T:
         if not choices:
@@ -46,7 +59,7 @@ class Subject:
 
     def near_threshold(self, largest: int) -> int | None:
         """Half of the time, a number at or beside one that the passes name, or twice that."""
-        known = [threshold for threshold in self.thresholds if threshold <= largest]
+        known = [threshold for threshold in self.bias.thresholds if threshold <= largest]
         if not known or self.chance(0.5):
             return None
         return self.pick(known) * self.pick((1, 1, 1, 1, 2)) + self.pick((0, 0, 1, 1, -1))
@@ -66,7 +79,7 @@ class Subject:
         return () if is_narrowed(self.dtypes) else ("int64", "int32", "bool", "int8", "uint8", "int16")
 
     def dtype(self, exact_share: float) -> str:
-        named = [name for name in self.named_dtypes if name in (*self.dtypes, *self.exact_dtypes)]
+        named = [name for name in self.bias.dtypes if name in (*self.dtypes, *self.exact_dtypes)]
         if named and self.chance(0.5):
             return self.pick(named)
         return self.pick(self.exact_dtypes if self.exact_dtypes and self.chance(exact_share) else self.dtypes)

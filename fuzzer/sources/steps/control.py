@@ -12,7 +12,7 @@ from fuzzer.sources.steps.strand import NUMBERS, STEPS, Strand, step
 MAX_CALLS = 10
 
 
-def _lambda(s: Strand, arity: int, write: Callable[..., Any]) -> Lambda | None:
+def lambda_of(s: Strand, arity: int, write: Callable[..., Any]) -> Lambda | None:
     """What `write` adds to the case, as a function of its arguments. It may read any earlier value as well."""
     b, start, before = s.b, len(s.b.nodes), (s.x, s.shape, s.dtype, len(s.known), len(s.b.returned))
     inner: dict[str, Arg] = {f"parameter {i}": Parameter(i) for i in range(arity)}
@@ -44,7 +44,7 @@ def _stepped(s: Strand, x: Any) -> Any:
 
 
 def _first(s: Strand, arity: int, write: Callable[..., Any]) -> Lambda | None:
-    return next(filter(None, (_lambda(s, arity, write) for _ in range(4))), None)
+    return next(filter(None, (lambda_of(s, arity, write) for _ in range(4))), None)
 
 
 def _may_branch(s: Strand) -> bool:
@@ -63,7 +63,7 @@ def branches(s: Strand) -> None:
 def loop(s: Strand) -> None:
     if _may_branch(s) and (body := _first(s, 2, lambda count, x: (count + 1, _stepped(s, x)))):
         times = s.upto(3, 0)
-        going_on, start = _lambda(s, 2, lambda count, x: count < times), s.indices((), 1)
+        going_on, start = lambda_of(s, 2, lambda count, x: count < times), s.indices((), 1)
         carried = s.x.clone(memory_format=Const("contiguous_format"))
         s.to(s.torch.while_loop(going_on, body, (start, carried)).pieces(2)[1])
 

@@ -127,6 +127,7 @@ _POINTWISE = [
         lambda s: s.torch.heaviside(s.x.round(), s.mate()),
         lambda s: s.torch.frexp(s.x).pieces(2)[s.upto(1, 0)],
         lambda s: s.x.contiguous().view(Const({"float32": "int32", "float64": "int64"}.get(s.dtype, "int16"))) < 0,
+        lambda s: s.x.clamp(-400, 400).to(Const(s.pick(("float8_e4m3fn", "float8_e5m2")))).to(_float(s)),
         trains=False,
     ),
     *_group(("float32", "float64"), _in_complex_numbers, _in_complex_numbers),

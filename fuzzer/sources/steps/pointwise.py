@@ -2,7 +2,7 @@
 
 from fuzzer.model.case import Const
 from fuzzer.model.operators import ASSERTION
-from fuzzer.model.vocabulary import FLOATS, is_narrowed
+from fuzzer.model.vocabulary import FLOATS, ITEM_BYTES, is_narrowed
 from fuzzer.sources import operands, sketch
 from fuzzer.sources.sketch import DEVICE
 from fuzzer.sources.steps.strand import ANY, INTEGERS, NUMBERS, Strand, step
@@ -139,8 +139,11 @@ def cast(s: Strand) -> None:
     floats = s.b.setting.dtypes
     if is_narrowed(floats) or s.chance(0.6):
         s.cast(s.pick(floats))
-    else:  # a float may not fit a narrow integer, and the result is then undefined
-        s.cast(s.pick(("int64", "int32", "bool") if s.dtype in FLOATS else ANY[len(FLOATS) :]))
+        return
+    dtype = s.pick(("int64", "int32", "bool", *ANY[len(FLOATS) :]))
+    if s.dtype in FLOATS and ITEM_BYTES[dtype] < 4 and dtype != "bool":  # what does not fit is undefined
+        s.to(s.x.clamp(0 if dtype == "uint8" else -100, 100))
+    s.cast(dtype)
 
 
 @step(0.3, low=0, aim="remove_assert_ops")

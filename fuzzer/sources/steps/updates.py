@@ -92,7 +92,12 @@ class _Timeline:
         s, dim = self.s, self.dim
         span, length = s.pick((lambda: (slice(None), s.shape[dim]), lambda: s.span(dim)))()
         shape, part = s.sized(dim, length), self.target if span == slice(None) else self.target[s.at(dim, span)]
-        if s.chance(0.5):
+        if s.b.setting.device != "cpu" and s.chance(0.5):
+            row = tuple(slice(None) if each == dim else s.pick((0, -1)) for each in range(s.rank))
+            own_operator(s.b, "triton_add_into", part[row] if s.rank > 1 else part, self.operand((length,)))
+        elif s.chance(0.15):
+            own_operator(s.b, "add_into_each", s.b.detail.shuffled([part, plain(s.b, shape, s.dtype)]), s.mate(shape))
+        elif s.chance(0.5):
             own_operator(s.b, "add_into", part, self.operand(shape))
         elif s.chance(0.5):
             self.seen.setdefault(shape, []).append(own_operator(s.b, "doubled", part))
@@ -118,6 +123,13 @@ def reads_and_updates(s: Strand) -> None:
     for turn in s.b.detail.shuffled(turns) if s.chance(0.6) else turns:
         turn()
     s.to(timeline.target if s.chance(0.5) else s.pick(timeline.seen[s.shape]))
+
+
+@step(1.5, NUMBERS, ways=2)
+def triton_kernel(s: Strand) -> None:
+    """A user's own, which writes into a buffer that the program has left empty."""
+    if s.b.setting.device != "cpu":
+        s.to(own_operator(s.b, "triton_twice", s.x))
 
 
 @step(1.5, FLOATS, ways=5)

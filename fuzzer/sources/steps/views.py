@@ -3,8 +3,8 @@
 import math
 
 from fuzzer.model.case import Const
-from fuzzer.model.vocabulary import FLOATS
-from fuzzer.sources.steps.strand import MAX_RANK, NUMBERS, Strand, step
+from fuzzer.model.vocabulary import FLOATS, ITEM_BYTES
+from fuzzer.sources.steps.strand import INTEGERS, MAX_RANK, NUMBERS, Strand, step
 
 
 @step(5, low=2)
@@ -109,6 +109,15 @@ def halves(s: Strand) -> None:
 def copy(s: Strand) -> None:
     forms = ("contiguous_format", *("channels_last",) * 2 * (s.rank == 4))
     s.to(s.x.clone(memory_format=Const(s.pick(forms))) if s.chance(0.6) else s.x.contiguous())
+
+
+@step(2.5, INTEGERS, growth=8)
+def reinterpretation(s: Strand) -> None:
+    """The same bytes as items of another size. Those of a computed float would show its rounding."""
+    row = s.shape[-1] * ITEM_BYTES[s.dtype]
+    dtype = s.pick([name for name in INTEGERS if name != s.dtype and row % ITEM_BYTES[name] == 0])
+    dense = s.x.clone(memory_format=Const("contiguous_format"))
+    s.to(dense.view(Const(dtype)), s.sized(-1, row // ITEM_BYTES[dtype]), dtype)
 
 
 @step(0.4, low=2)

@@ -33,8 +33,7 @@ _UNREACHED = {
     "^remove_identity|^fuse_conv_bn|bn_eval_graph_transform$": "it needs a call of a module, which Dynamo inlines",
     "pre_dispatch": "it runs only on exported graphs",
     "profiler": "it needs a profiler's marker in the graph",
-    "^qconv_binary|woq_int4|^dequant": "it needs weights that a quantizer's own pass has packed",
-    "user_kernel|triton_kernel": "it needs a user's Triton kernel",
+    "^qconv_binary|woq_int4": "it needs weights that a quantizer's own pass has packed",
     "functionalized_dtype": "it changes only the notes on a node",
     "constructors_to|iota_device": "it needs CPU tensors beside a real GPU's",
     "offset_creation": "it needs random numbers on a real GPU",
@@ -110,7 +109,8 @@ def _found_targets() -> Iterator[Target]:
         yield target(stage.__name__, early, stage, general=True, always_on=True, stage=True)
     for name, known in found.functions.items():
         switch = found.switches[name] | switches.in_guard(known.function)
-        yield target(name, known.pre_grad, known.function, switch=switch, general=True, always_on=known.required)
+        nature = {"always_on": known.required, "compile_only": known.needs_lowering}
+        yield target(name, known.pre_grad, known.function, switch=switch, general=True, **nature)
     for name, fusion in registry.fusions().items():
         yield target(name, False, fusion.fuse)
     yield from kernel_hooks.targets()

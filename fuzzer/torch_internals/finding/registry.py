@@ -45,6 +45,12 @@ class FunctionPass:
     def required(self) -> bool:
         return bool(_REQUIRED.search(self.name))
 
+    @property
+    def needs_lowering(self) -> bool:
+        """Whether it puts a lowering itself into the graph, which only code generation can run."""
+        code = getattr(self.function, "__code__", None)
+        return code is not None and any(name.endswith("_lowering") for name in code.co_names)
+
 
 @dataclass
 class Registry:
@@ -175,6 +181,8 @@ def load_patterns() -> None:
     post_grad.lazy_init()
     with config.patch({"cpp.weight_prepack": True}):
         freezing_patterns.lazy_init()
+    for matcher in freezing_patterns.pass_patterns:  # registering makes that list longer
+        registry().matchers[matcher], registry().switches[matcher] = False, {"freezing": True}
 
 
 def owner_of(entry: Any) -> str:

@@ -151,7 +151,10 @@ def _hooked_function(known: registry.FunctionPass) -> Function:
         tidies_a_pattern = sys._getframe(1).f_globals is vars(pattern_matcher)
         if recording is None or graph is None or tidies_a_pattern:
             return original(*args, **kwargs)
-        if not (required or recording.allows(rewrite)):
+        is_deferred = known.needs_lowering and not recording.lowers
+        if is_deferred and recording.allows(rewrite):
+            recording.deferred[rewrite] = None
+        if is_deferred or not (required or recording.allows(rewrite)):
             return 0 if known.counts else subject
         return recording.run(Change(rewrite, graph, original), whole_state, lambda: original(*args, **kwargs))
 

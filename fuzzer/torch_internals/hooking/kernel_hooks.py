@@ -36,7 +36,7 @@ def targets() -> Iterator[Target]:
             name,
             pre_grad=False,
             switch=dict(switch),
-            gpu_only=bool(switch),
+            gpu_only=name == TEMPLATE_PROLOGUE,
             compile_only=True,
             general=True,
             off_switches=off,

@@ -12,6 +12,7 @@ from typing import Any
 from unittest import mock
 
 import torch
+import triton
 from torch._dynamo import device_interface
 from torch._functorch import config as functorch_config
 from torch._inductor import compile_fx, config, ir, select_algorithm
@@ -24,7 +25,7 @@ from torch.fx import GraphModule
 
 from fuzzer.torch_internals.interpreting import wrapper
 from fuzzer.torch_internals.interpreting.conditions import Gap
-from fuzzer.torch_internals.interpreting.kernel import Kernel
+from fuzzer.torch_internals.interpreting.kernel import TARGET, Kernel
 from fuzzer.torch_internals.running import fake_cuda
 
 H100 = SimpleNamespace(
@@ -48,6 +49,9 @@ def interpreted(keeps_activation: bool = False, seconds: float = math.inf) -> It
     loading = functools.partial(_loaded_for_cpu, keeps_activation, time.process_time() + seconds)
     with contextlib.ExitStack() as stack:
         stack.enter_context(functorch_config.patch(enable_autograd_cache=False))
+        if not torch.cuda.is_available():  # torch compiles a user's kernel half way, to see what it writes
+            driver = SimpleNamespace(get_current_target=lambda: TARGET)
+            stack.enter_context(mock.patch.object(triton.runtime, "driver", SimpleNamespace(active=driver)))
         for owner, name, around in (
             (compile_fx, "_compile_fx_inner", _as_cuda),
             (compile_fx, "fw_compiler_freezing", _frozen),

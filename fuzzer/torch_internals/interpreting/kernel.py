@@ -34,6 +34,7 @@ from fuzzer.torch_internals.interpreting.memory import Buffer, Memory, Site
 # Launches of up to so many bytes are remembered, and so many of them.
 REMEMBERED_BYTES, REMEMBERED_LAUNCHES = 1 << 18, 256
 Block = tuple[int, ...]
+TARGET = GPUTarget("cuda", 90, 32)
 
 
 class _Launch(NamedTuple):
@@ -169,7 +170,7 @@ class Kernel:
         """Raises what Triton's compiler would raise for a GPU, which needs none."""
         signature = {name: self._signature.get(name, "constexpr") for name in self._tuner.fn.arg_names}
         constants = self._constants(self._tuner.configs[0].kwargs)
-        triton.compile(ASTSource(self._tuner.fn, signature, constants), GPUTarget("cuda", 90, 32))
+        triton.compile(ASTSource(self._tuner.fn, signature, constants), TARGET)
 
     def _place(self, caller: FrameType, args: tuple[Any, ...], site: Site) -> KernelLine:
         code = language.rewritten(self._tuner.fn).__code__

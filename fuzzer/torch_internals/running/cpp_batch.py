@@ -12,11 +12,11 @@ from torch._dynamo import pgo
 from torch._dynamo.utils import counters
 from torch._inductor import config, cpu_vec_isa
 from torch._inductor.async_compile import AsyncCompile
-from torch._inductor.codecache import CppPythonBindingsCodeCache
+from torch._inductor.codecache import CppPythonBindingsCodeCache, CppWrapperCodeCache
 from torch._inductor.exc import CppCompileError
 
 from fuzzer.torch_internals.capturing.eager_state import unobserved
-from fuzzer.torch_internals.running.fake_cuda import wrapping
+from fuzzer.torch_internals.running.fake_cuda import answering, wrapping
 
 _INCLUDE = re.compile(r"^\s*#include .*$", re.MULTILINE)
 _ENTRY = re.compile(r'extern "C"\s+void\s+kernel\(')
@@ -92,9 +92,23 @@ class CppBatch:
             self._call(number, torch.tensor(words, dtype=torch.int64, device="cpu"))
 
 
-def unbuilt() -> contextlib.AbstractContextManager[Any]:
-    """Around compilations of which no result is wanted."""
-    return wrapping(AsyncCompile, "cpp_pybinding", lambda _, owner, types, source: functools.partial(_blank, types))
+class _NeverBuilt(Exception):
+    pass
+
+
+@contextlib.contextmanager
+def unbuilt() -> Iterator[None]:
+    """Around compilations of which no result is wanted. A C++ wrapper has no stand-in, so its call ends them."""
+
+    def wrapper(*_: Any) -> None:
+        raise _NeverBuilt
+
+    with (
+        wrapping(AsyncCompile, "cpp_pybinding", lambda _, owner, types, source: functools.partial(_blank, types)),
+        answering(CppWrapperCodeCache, "load_pybinding", wrapper),
+        contextlib.suppress(_NeverBuilt),
+    ):
+        yield
 
 
 def _blank(types: Sequence[str], *args: Any) -> None:

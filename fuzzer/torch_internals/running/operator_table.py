@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import importlib
+import linecache
 import operator
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 import torch
+import torch.nn.attention.flex_attention
 import torch.nn.functional as F
 import torch.utils.checkpoint
 from torch import _prims
@@ -22,6 +24,7 @@ from fuzzer.model.operators import (
     AUGMENTED,
     COLLECTIVES,
     CUSTOM,
+    FLEX,
     INFIX,
     ONEDNN,
     PREFIX,
@@ -44,6 +47,8 @@ _HIGHER_ORDER = (
     "torch._higher_order_ops.map",
     "torch._higher_order_ops.invoke_quant_packed",
     "torch.utils.checkpoint.checkpoint",
+    f"{FLEX}.flex_attention",
+    f"{FLEX}.create_block_mask",
 )
 _QUANTIZING = re.compile(rf"{QUANTIZED}::.*|{ONEDNN}::q(linear|conv)_pointwise")
 _FORBIDDEN = frozenset({"from_file", "save", "load", "set_", "set", "set_data", "backward", "_backward", "wait"})
@@ -152,16 +157,21 @@ def resolve(op: str) -> Callable[..., Any]:
 
 
 @functools.cache
-def _define_own() -> None:
-    for name, own in own_operators.OWN_OPERATORS.items():
-        exec(own.source, {"torch": torch, "__name__": own_operators.LIBRARY})
-        _admitted.add(f"{own_operators.LIBRARY}::{name}")
+def _define_own(name: str) -> None:
+    """Triton reads a kernel's source."""
+    source, file = own_operators.OWN_OPERATORS[name].source + "\n", f"{own_operators.LIBRARY}_{name}.py"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    try:
+        exec(compile(source, file, "exec"), {"torch": torch, "__name__": own_operators.LIBRARY})
+    except ImportError as error:
+        raise UnknownOperator(f"the operator {name} needs {error.name}, which is not installed") from None
+    _admitted.add(f"{own_operators.LIBRARY}::{name}")
 
 
 def _custom(op: str) -> OpOverload:
     name = "::".join(op.split(".")[1:3])
-    if name.startswith(f"{own_operators.LIBRARY}::"):
-        _define_own()
+    if (own := name.removeprefix(f"{own_operators.LIBRARY}::")) in own_operators.OWN_OPERATORS:
+        _define_own(own)
     with contextlib.suppress(AttributeError):
         if _is_admitted(name) and isinstance(found := operator.attrgetter(op)(torch), OpOverload):
             return found

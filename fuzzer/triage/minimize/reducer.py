@@ -14,6 +14,7 @@ ESSENTIAL: tuple[Pass, ...] = (
     details.plain_data,
     structure.drop_outputs,
     details.drop_traits,
+    structure.spell_numbers,
     structure.drop_nodes,
     structure.drop_list_members,
 )

@@ -1,6 +1,7 @@
 """Reduction passes that remove outputs, nodes and members of lists."""
 
 import functools
+import operator
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from fuzzer.model.operators import is_stand_in, mutates, stand_in
 from fuzzer.model.outcomes import Values
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.triage.minimize.problem import Problem
+
+_ARITHMETIC = {f"operator.{n}": getattr(operator, n) for n in ("add", "sub", "mul", "truediv", "floordiv", "mod")}
 
 
 def keep_region(problem: Problem, names: set[str]) -> None:
@@ -62,6 +65,34 @@ def bypassed(case: Case, values: Values, names: set[str]) -> Case:
     nodes = tuple(node for node in case.nodes if Ref(node.name) not in replacements)
     case = edits.substituted(replace(case, nodes=nodes), replacements)
     return replace(case, outputs=tuple(dict.fromkeys(case.outputs)))
+
+
+def spell_numbers(problem: Problem) -> None:
+    """Writes a number that the program computes from sizes, or reads from a constant input, as a literal."""
+
+    def spelled(chunk: set[Ref]) -> Case:
+        numbers = _numbers(problem.case, problem.values)
+        return edits.with_nodes(
+            problem.case,
+            lambda node: node.map(lambda arg: numbers[arg] if isinstance(arg, Ref) and arg in chunk else arg),
+        )
+
+    problem.in_chunks(lambda: list(_numbers(problem.case, problem.values)), spelled)
+
+
+def _numbers(case: Case, values: Values) -> dict[Ref, float]:
+    """As they are in the first call."""
+    numbers: dict[Ref, float] = {}
+    constants = {Ref(spec.name): spec for spec in case.inputs if spec.data.fill is Fill.CONSTANT}
+    for node in case.nodes:
+        match node.op, [numbers.get(arg, arg) if isinstance(arg, Ref) else arg for arg in node.args]:
+            case "Tensor.size", [Ref(name, index), int(dim)] if (name, index) in values:
+                numbers[Ref(node.name)] = values[name, index].layout.shape[dim]
+            case "Tensor.item", [Ref() as ref] if ref in constants:
+                numbers[Ref(node.name)] = (float if constants[ref].dtype in FLOATS else int)(constants[ref].data.value)
+            case op, [int(first) | float(first), int(second) | float(second)] if op in _ARITHMETIC and values:
+                numbers[Ref(node.name)] = _ARITHMETIC[op](first, second)
+    return numbers
 
 
 def use_stand_ins(problem: Problem) -> None:
