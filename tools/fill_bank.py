@@ -26,6 +26,7 @@ from fuzzer.diff.owners import first_line
 from fuzzer.model.case import Arg, Case, Ref, storage_sizes
 from fuzzer.model.decisions import LOWERING, SCHEDULING
 from fuzzer.model.outcomes import Outcome
+from fuzzer.model.passes import TEMPLATE
 from fuzzer.model.source import plain_names
 from fuzzer.model.vocabulary import FLOATS
 from fuzzer.runner.pool import LocalPool, available_cores
@@ -154,7 +155,7 @@ class Search:
             iter([_untimed(case, runner.catalog.settings) for case in earlier]),
         )
         self._mutator = Mutator(runner, FLOATS)
-        self._aimed = Mixer(runner, Selection(DEVICES, passes=(LOWERING, SCHEDULING)))
+        self._aimed = Mixer(runner, Selection(DEVICES, passes=(LOWERING, SCHEDULING, TEMPLATE)))
         self._unaimed = Mixer(runner, Selection(DEVICES))
         self._aimed.prospects, self._aimed.focus = Prospects(), Focus(runner)
         self._numbers, self._lock = itertools.count(), threading.Lock()

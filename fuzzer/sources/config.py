@@ -63,6 +63,9 @@ def _settings(b: Builder, catalog: Catalog, aims: Sequence[Target]) -> dict[str,
         settings["keep_addmm_fused_for_half_dtypes"] = False
     if names & {"concat_linear", "binary_folding"} and b.setting.device == "cpu" and b.detail.chance(0.6):
         settings["cpp.weight_prepack"] = False  # packed linears no longer match the other freezing patterns
+    if "chunk" in names:  # it waits for a million elements
+        settings |= {"auto_chunker.output_size_threshold": 0, "auto_chunker.amplify_ratio_threshold": 1}
+        settings["auto_chunker.num_chunk"] = b.detail.pick((2, 4, 3))
     if "mm_plus_mm" in names:
         triton = is_gpu(b.setting.device) and b.detail.chance(0.5)
         settings["max_autotune_gemm_backends"] = "ATEN,TRITON" if triton else "ATEN"

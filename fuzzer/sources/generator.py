@@ -268,7 +268,7 @@ class Generator:
         target = self._targets.get(opening.aim)
         cheap = target is not None and target.pre_grad
         trains = draw.chance(0.3 if cheap else 0.22) and not frozen and opening.recipe.trains
-        trains = trains or opening.aim == RECOMPUTATION
+        trains = trains or opening.recipe.must_train or opening.aim == RECOMPUTATION
         if opening.aim == "pad_mm" and opening.device == FAKE_CUDA:
             trains = False
         halves = [name for name in HALVES if name in dtypes]

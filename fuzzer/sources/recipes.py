@@ -25,6 +25,7 @@ class Recipe:
     weight: float
     is_sketch: bool = False
     trains: bool = True
+    must_train: bool = False
     frozen: bool = False
     exact: bool = False
     needs_gpu: bool = False

@@ -1,8 +1,8 @@
-"""Two products in a row, and reductions that share their operand."""
+"""Two products in a row, a product and its loss, and reductions that share their operand."""
 
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
-from fuzzer.sources.sketch import modules, sizes, tensor
+from fuzzer.sources.sketch import indices, modules, sizes, tensor
 
 
 @sketch("chains", "b2b_gemm_handler", weight=0.15, trains=False)
@@ -15,6 +15,26 @@ def back_to_back_products(b: Builder) -> None:
         b.give(between(tensor(b, long, short) @ tensor(b, short, long)) @ tensor(b, long, short))
     else:
         b.give(tensor(b, short, long) @ between(tensor(b, long, short) @ tensor(b, short, long)))
+
+
+@sketch("chains", "chunk", weight=0.03, must_train=True)
+def logits_into_a_loss(b: Builder) -> None:
+    """The logits are far larger than what goes in and what comes out, so they can be made a few rows at a time."""
+    (_, F), rows, inner, classes = (
+        modules(b),
+        b.detail.pick((12, 24, 13)),
+        b.detail.pick((2, 3)),
+        b.detail.pick((16, 33)),
+    )
+    x, bias = tensor(b, rows, inner), tensor(b, classes, weight=True) if b.form.chance(0.5) else None
+    logits = F.linear(x * 2 if b.form.chance(0.3) else x, tensor(b, classes, inner, weight=True), bias)
+    logits = b.form.pick((lambda y: y, lambda y: y.float(), lambda y: (y / 3).tanh() * 3))(logits)
+    losses = (
+        lambda: F.cross_entropy(logits, indices(b, [rows], classes), reduction=b.detail.pick(("mean", "sum"))),
+        lambda: logits.softmax(-1).square().sum(),
+        lambda: (logits * logits).mean(),
+    )
+    b.give(b.form.pick(losses)())
 
 
 @sketch("chains", "reuse_partial", weight=0.25)

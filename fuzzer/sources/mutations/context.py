@@ -61,6 +61,24 @@ def update_in_place(s: Subject) -> Case:
     return s.inserted(ref, *nodes, s.call(str(op), target, *args), anywhere=True)
 
 
+@edit(0.5, for_kernels=5, cues="mutation mutations mutated mutating inplace weak")
+def written_back(s: Subject) -> Case:
+    """A result goes into a tensor of its shape that came before it, and that its kernel may still be reading."""
+    order = {item.name: place for place, item in enumerate(s.case.definitions())}
+    results = [ref for ref in s.tensors() if order[ref.name] >= len(s.case.inputs)]
+    result = s.pick(results)
+    shape = s.value(result).layout.shape
+    earlier = (ref for ref in s.tensors() if order[ref.name] < order[result.name])
+    target = s.pick([ref for ref in earlier if (own := s.value(ref).layout).shape == shape and 0 not in own.steps])
+    if s.value(target).dtype != s.value(result).dtype:
+        raise NothingToEdit
+    copy = s.call("Tensor.clone", result)  # eager leaves open what comes of operands that overlap
+    update = s.call(s.pick(("Tensor.copy_", "Tensor.copy_", "Tensor.add_")), target, Ref(copy.name))
+    case = s.inserted(result, copy, update, anywhere=True)
+    outputs = [ref for ref in case.outputs if ref != result or s.chance(0.3)]
+    return replace(case, outputs=tuple(dict.fromkeys((*outputs, target))))
+
+
 @edit(3, for_kernels=2, cues="grad backward training")
 def training(s: Subject) -> Case:
     is_quantized = any(spelling_of(node.op).namespace == QUANTIZED for node in s.case.nodes)  # it has no gradient
