@@ -48,7 +48,7 @@ _ON_GPU: tuple[dict[str, Any], ...] = (
     {"triton.split_reductions_as_grid": True},
     {"triton.use_two_step_variance_threshold": 1},
     {"triton.persistent_reductions": False},
-    {"triton.cooperative_reductions": True, "triton.force_cooperative_reductions": True},
+    {"triton.cooperative_reductions": True},
     {"triton.decompose_sort_ops": True},
     {"triton.prefer_nd_tiling": True, "triton.max_tiles": 3},
     {"triton.prefer_nd_tiling": True, "triton.tile_reductions": True},

@@ -19,7 +19,7 @@ _NO_GPU = re.compile(
 _NOT_ON_CPU = re.compile(r"""Could not run '([\w:.]+)' with arguments from the 'CPU'|"(\w+)" not implemented for""")
 _NOT_YET = re.compile(
     r"\b(do(es)?( not|n't) (yet|currently) (handle|support)|not (yet|currently) (supported|implemented))"
-    r"|No choices to select|this is banned"
+    r"|No choices to select|this is banned|NYI: "
 )
 TRACEBACK_FRAMES, TRACEBACK_CHARACTERS = 8, 6000
 _LOWERING_FILES = ("_inductor/graph.py", "_inductor/lowering.py", "_inductor/scheduler.py", "_inductor/ir.py")

@@ -16,7 +16,7 @@ from fuzzer.campaign.seeding import read_examples
 from fuzzer.diff.added_tests import script_of
 from fuzzer.diff.aiming import aimed
 from fuzzer.diff.blocks import Block, Half
-from fuzzer.diff.hints import flipped_flags, lifted_gates, with_some
+from fuzzer.diff.hints import flipped_flags, lifted_gates, settings_behind, with_some
 from fuzzer.diff.owners import SourceFile
 from fuzzer.model import files
 from fuzzer.model.case import Ref
@@ -59,6 +59,21 @@ def test_a_size_gate_is_lifted_for_a_function_that_names_it():
     known = {"cpp.threads", "cpp.min_chunk_size", "max_fusion_size"}
     assert [flip.settings for flip in lifted_gates([block], known)] == [{"cpp.threads": 2, "cpp.min_chunk_size": 1}]
     assert lifted_gates([block], {"cpp.threads"}) == []
+
+
+def test_code_that_only_cases_with_a_setting_reach_gets_that_setting_on_their_device():
+    def lead(**config):
+        return replace(relu_of_addmm(), config=config)
+
+    def share(leads, device="cpu"):
+        flips = settings_behind(leads, {"cpp_wrapper", "freezing", "other"})
+        configs = [with_some(replace(relu_of_addmm(), device=device), flips, str(n)).config for n in range(200)]
+        assert all(config in ({}, {"cpp_wrapper": True}) for config in configs)
+        return sum(map(bool, configs)) / len(configs)
+
+    wrapped = [lead(cpp_wrapper=True), lead(cpp_wrapper=True, other=1)]
+    assert share([wrapped]) > 0.6 > share([wrapped, [lead()]]) > 0.25
+    assert share([wrapped], "fake-cuda") == share([[*wrapped, lead()]]) == share([[lead(freezing=True)]]) == 0
 
 
 def test_a_pass_that_no_case_reaches_is_aimed_at_only_for_want_of_another(runner):

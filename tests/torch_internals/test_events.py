@@ -154,9 +154,10 @@ def test_a_switched_off_dynamo_is_no_pass():
         assert judge(Probe(relu_of_addmm(), Route.DYNAMO)).status is Status.INCONCLUSIVE
 
 
-def test_what_torch_declines_on_purpose_is_no_fault(monkeypatch):
+@pytest.mark.parametrize("reason", ["aot_autograd() does not yet handle this", "NYI: heads of that width"])
+def test_what_torch_declines_on_purpose_is_no_fault(monkeypatch, reason):
     def declines(*_):
-        raise AssertionError("aot_autograd() does not yet handle this")
+        raise AssertionError(reason)
 
     monkeypatch.setattr(post_grad, "FakeTensorUpdater", declines)
     outcome = judge(Probe(relu_of_addmm(), Route.TRACE))

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from fuzzer.model import edits, files
 from fuzzer.model.case import Data, Fill, Ref
@@ -64,6 +65,24 @@ def test_sizes_that_are_sums_shrink_with_their_parts():
     big = case_of([tensor("a", 9, 12), tensor("b", 9, 20), tensor("w", 7, 32)], nodes)
     case, _ = reduced(big, lambda case: len(case.nodes) == 2 and len(case.inputs) == 3)
     assert max(size for spec in case.inputs for size in spec.layout.shape) == 4
+
+
+def test_results_of_several_ranks_are_not_taken_for_pieces():
+    given = replace(case_of([tensor("x", 4, 4)], [call("y", "torch.linalg.inv_ex", "x")]), outputs=(Ref("y", 0),))
+    assert reduced(given, has("torch.linalg.inv_ex"))[0].inputs[0].layout.shape == (2, 2)
+
+
+def test_computed_numbers_that_the_fault_does_not_need_are_spelled_out():
+    nodes = [
+        call("n", "Tensor.size", "x", 0),
+        call("h", "operator.floordiv", "n", 2),
+        call("k", "Tensor.item", "c"),
+        call("y", "torch.clamp", "x", "h", "k"),
+    ]
+    given = case_of([tensor("x", 9), tensor("c", dtype="int64", data=Data(Fill.CONSTANT, 7.0))], nodes)
+    assert [node.args[1] for node in reduced(given, has("torch.clamp"))[0].nodes] == [4]
+    needing_size = reduced(given, lambda case: has("torch.clamp")(case) and has("Tensor.size")(case))[0]
+    assert not has("Tensor.item")(needing_size)
 
 
 def test_a_size_that_the_fault_needs_is_found_exactly():

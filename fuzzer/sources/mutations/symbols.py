@@ -85,7 +85,8 @@ def number_from_data(s: Subject) -> Case:
     may_be_unknown = dtype != "int64" or (s.exact_dtypes and (len(set(shapes[:2])) < 2 or _BOUNDED.search(node.op)))
     if not (s.bias.is_compared and may_be_unknown and abs(number) <= MAX_READ):
         raise NothingToEdit
-    holder = Input(s.new_name(), Layout(()), dtype, Data(Fill.CONSTANT, float(number)))
+    # Some releases do take an example from a tensor without dimensions.
+    holder = Input(s.new_name(), Layout((1,)), dtype, Data(Fill.CONSTANT, float(number)))
     read = s.call("Tensor.item", Ref(holder.name))
     case = _hidden(s, node, number, Ref(read.name), read)
     return replace(case, inputs=(*case.inputs, holder))

@@ -63,7 +63,7 @@ def _fewer_pieces(case: Case, values: Values) -> Iterator[Case]:
     inputs = {spec.name: spec for spec in case.inputs}
     for node in case.nodes:
         pieces, source = resizing.pieces_of(node, values), next(node.refs(), None)
-        if len(pieces) < 2 or source is None or source.name not in inputs:
+        if len(pieces) < 2 or len(set(map(len, pieces))) > 1 or source is None or source.name not in inputs:
             continue
         count, size = len(pieces), len(pieces) // 2
         while size:
