@@ -14,7 +14,7 @@ from fuzzer.model.case import Case
 from fuzzer.model.vocabulary import OPTION_GROUPS, device_kind, is_safe_setting
 from fuzzer.sources.kernel_settings import VARIATIONS
 
-FLIP_CHANCE, SWITCH_CHANCE = 0.3, 0.7
+FLIP_CHANCE, SWITCH_CHANCE, SHARED_CHANCE = 0.3, 0.7, 0.5
 _SETTING = re.compile(r"\b(?:inductor_)?config(?:\.|,\s*[\"'])([\w.]+)")
 # These change what a case has to look like, or make one compilation last as long as a review.
 _NOT_VARIED = re.compile(r"freezing$|autotune|benchmark|cpp_wrapper|cudagraph")
@@ -67,7 +67,7 @@ def settings_behind(leads: Sequence[Sequence[Case]], known: Set[str]) -> list[Fl
         common = {key: value for key, value in first.config.items() if all(c.config.get(key) == value for c in others)}
         if common and known >= common.keys() and common.keys().isdisjoint(("freezing", *OPTION_GROUPS)):
             shared[device_kind(first.device), tuple(sorted(common.items()))] += 1
-    return [Flip(dict(items), SWITCH_CHANCE * count / len(leads), device) for (device, items), count in shared.items()]
+    return [Flip(dict(items), SHARED_CHANCE * count / len(leads), device) for (device, items), count in shared.items()]
 
 
 def phrases_of(blocks: Iterable[Block]) -> frozenset[str]:

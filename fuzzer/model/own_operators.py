@@ -93,6 +93,7 @@ triton_twice.register_kernel("cpu", lambda x: (dense(x) * 2).view(-1).view(x.sha
 triton_twice.register_autograd(lambda _, gradient: triton_twice(gradient))""",
     ),
 }
+IN_TRITON = frozenset(name for name, own in OWN_OPERATORS.items() if "@triton.jit" in own.source)
 
 
 def spelled(name: str) -> str:

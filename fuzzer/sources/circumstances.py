@@ -13,6 +13,7 @@ from fuzzer.model.vocabulary import device_kind
 OPERANDS_SEEN = 3
 # Reductions are unrolled below the first, fill vectors from the second, loop from the third, and are split at the last.
 UNROLLED, VECTOR, LOOPED, SPLIT = 8, 16, 1025, 8193
+_READING_DATA = ("item", "nonzero")
 _SHOWING_SIGNS = ("signbit", "reciprocal", "copysign")
 
 
@@ -31,7 +32,8 @@ def circumstances_of(case: Case, values: Values) -> list[Circumstances]:
     for node in nodes:
         for name in {ref.name for ref in node.refs()}:
             readers[name].append(node)
-    modes = {"training": case.training, "dynamic": case.dynamic, "called again": case.later_calls}
+    modes: dict[str, object] = {"training": case.training, "dynamic": case.dynamic, "called again": case.later_calls}
+    modes |= {name: any(name_of(node) == name for node in nodes) for name in _READING_DATA}
     common = {device_kind(case.device), *(mode for mode, is_on in modes.items() if is_on)}
     found = []
     for node in nodes:

@@ -72,7 +72,7 @@ def test_code_that_only_cases_with_a_setting_reach_gets_that_setting_on_their_de
         return sum(map(bool, configs)) / len(configs)
 
     wrapped = [lead(cpp_wrapper=True), lead(cpp_wrapper=True, other=1)]
-    assert share([wrapped]) > 0.6 > share([wrapped, [lead()]]) > 0.25
+    assert share([wrapped]) > 0.4 > share([wrapped, [lead()]]) > 0.15
     assert share([wrapped], "fake-cuda") == share([[*wrapped, lead()]]) == share([[lead(freezing=True)]]) == 0
 
 

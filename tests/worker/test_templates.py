@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 from torch._inductor.fx_passes import freezing_patterns
 
-from fuzzer.model import files
+from fuzzer.model import files, traits
 from fuzzer.model.case import Node, Ref
 from fuzzer.model.events import Rewrite
 from fuzzer.model.outcomes import Failure
@@ -58,6 +58,7 @@ def test_a_users_triton_kernels_run_as_a_part_of_the_generated_code(runner, devi
     outcome = runner.probe(case, Route.COMPILE, keeps_code=True)
     assert outcome.status is Status.PASSED, outcome.detail
     assert all(f"def {name}_kernel" in outcome.code[0] for name in ("twice", "add_into"))
+    assert runner.probe(replace(case, device="cpu"), Route.COMPILE).status is Status.INVALID
     if device == "cuda":
         assert_repro_fails(runner, with_relu_after(case))
 
@@ -67,6 +68,7 @@ def test_flex_attention_with_a_mask_is_judged_from_its_template(runner, device):
     case = drawn(runner, device, TEMPLATE, lambda case: any("block_mask" in node.kwargs for node in case.nodes))
     outcome = runner.probe(files.checked(case), Route.COMPILE)
     assert (outcome.status, Rewrite(TEMPLATE) in outcome.fired) == (Status.PASSED, True), outcome.detail
+    assert runner.probe(traits.in_one_dtype(case, "float64"), Route.COMPILE).status is Status.INVALID
     wrong = with_planted(runner, "relu_as_abs").probe(with_relu_after(case), Route.COMPILE, validates=False)
     assert wrong.failure.kind is Kind.VALUES
     if device == "cuda":

@@ -13,7 +13,7 @@ from unittest import mock
 import torch
 from msgspec.structs import replace
 
-from fuzzer.model import collectives, mapped, source
+from fuzzer.model import collectives, mapped, own_operators, source, traits
 from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, refs_in, storage_sizes
 from fuzzer.model.operators import ONEDNN, is_custom, name_of, spelling_of
 from fuzzer.model.outcomes import TensorInfo, Values
@@ -136,7 +136,7 @@ def keeps_contracts(case: Case) -> bool:
         for call in range(len(case.later_calls) + 1):
             in_eager(case, function_of(case))(*input_maker(case, call)())
 
-    if not (collectives.is_sound(case) and _freezes_weights(case)):
+    if not (collectives.is_sound(case) and _freezes_weights(case) and _has_kernels(case)):
         return False
     if any(node.op == "torch.cond" for node in case.nodes) and not _runs_both_branches(run):
         return False
@@ -153,6 +153,14 @@ def _freezes_weights(case: Case) -> bool:
         if all(ref.name in constants for ref in node.refs()):
             constants.add(node.name)
     return all(ref.name in constants for node in products for ref in refs_in(node.args[3:4]))
+
+
+def _has_kernels(case: Case) -> bool:
+    """Eager runs what the compiler has no kernel for: flex attention in float64, and Triton's on the CPU."""
+    names = set(map(name_of, case.nodes))
+    if "flex_attention" in names and "float64" in traits.dtypes_of(case):
+        return False
+    return case.device != "cpu" or names.isdisjoint(own_operators.IN_TRITON)
 
 
 def _runs_both_branches(run: Callable[[], None]) -> bool:
