@@ -137,6 +137,7 @@ _VIEWS = frozenset({
     "view_as_complex", "view_as_real", "vsplit", "view_of", "view_of_dtype", "broadcast_in_dim", "collapse_view",
     "split_dim",
 })  # fmt: skip
+READING_DATA = ("item", "nonzero")  # they give the compiler a number or a size of which it has no example
 LOOKUP, INDEXED_WRITE = "any lookup", "any indexed write"
 _LOOKUPS = ("index", "index_select", "gather", "take", "take_along_dim", "embedding")
 _INDEXED_WRITES = re.compile(r"index_(put|add|copy|fill)|put|scatter(_add|_reduce)?")

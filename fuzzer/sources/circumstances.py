@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from fuzzer.model.case import CONTAINERS, Arg, Case, Const, Input, Layout, Node, Ref
-from fuzzer.model.operators import is_view, mutates, name_of
+from fuzzer.model.operators import READING_DATA, is_view, mutates, name_of
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import device_kind
 
 OPERANDS_SEEN = 3
 # Reductions are unrolled below the first, fill vectors from the second, loop from the third, and are split at the last.
 UNROLLED, VECTOR, LOOPED, SPLIT = 8, 16, 1025, 8193
-_READING_DATA = ("item", "nonzero")
 _SHOWING_SIGNS = ("signbit", "reciprocal", "copysign")
 
 
@@ -33,7 +32,7 @@ def circumstances_of(case: Case, values: Values) -> list[Circumstances]:
         for name in {ref.name for ref in node.refs()}:
             readers[name].append(node)
     modes: dict[str, object] = {"training": case.training, "dynamic": case.dynamic, "called again": case.later_calls}
-    modes |= {name: any(name_of(node) == name for node in nodes) for name in _READING_DATA}
+    modes |= {name: any(name_of(node) == name for node in nodes) for name in READING_DATA}
     common = {device_kind(case.device), *(mode for mode, is_on in modes.items() if is_on)}
     found = []
     for node in nodes:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fuzzer.model.case import Case
 from fuzzer.model.operators import may_draw, name_of
 from fuzzer.model.traits import dtypes_of
-from fuzzer.model.vocabulary import FLOATS, TEMPLATE_CONFIGS, device_kind, is_gpu, is_real
+from fuzzer.model.vocabulary import TEMPLATE_CONFIGS, device_kind, is_gpu, is_real
 
 VARIED_ON_CPU, VARIED_ON_GPU, TEMPLATED, GRAPHED, MIXED_ORDER, THREADED = 0.12, 0.35, 0.12, 0.06, 0.6, 0.1
 WRAPPED_IN_CPP = 0.01  # such a case takes as long as five others
@@ -101,17 +101,24 @@ def _may_reduce_blocks(case: Case) -> bool:
 
 
 def _templates(case: Case, choice: Random) -> dict[str, Any]:
-    """With no rival, a template is sure to be used. There is none for float64 or for empty products."""
+    """With no rival, a template is sure to be used."""
     multiplies = any(name_of(node).endswith(("mm", "matmul", "linear")) for node in case.nodes)
     if not (case.config.get("max_autotune_gemm") or (multiplies and choice.random() < TEMPLATED)):
         return {}
-    fits = dtypes_of(case) & set(FLOATS) <= set(FLOATS[:3]) and all(0 not in spec.layout.shape for spec in case.inputs)
-    return {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON" if fits else "ATEN", TEMPLATE_CONFIGS: 1}
+    backend = "TRITON" if _fits_a_template(case) else "ATEN"
+    return {"max_autotune_gemm": True, "max_autotune_gemm_backends": backend, TEMPLATE_CONFIGS: 1}
 
 
 def _cpp_templates(case: Case) -> dict[str, Any]:
-    """For a case that is made for them. They have no rival either."""
-    return {"max_autotune_gemm_backends": "CPP"} if case.config.keys() & {"max_autotune", "max_autotune_gemm"} else {}
+    """They need constant weights, so only a case that is made for them has any."""
+    if not (case.config.get("freezing") and case.config.keys() & {"max_autotune", "max_autotune_gemm"}):
+        return {}
+    return {"max_autotune_gemm_backends": "CPP" if _fits_a_template(case) else "ATEN"}
+
+
+def _fits_a_template(case: Case) -> bool:
+    """There is none for float64 or for empty products."""
+    return "float64" not in dtypes_of(case) and all(0 not in spec.layout.shape for spec in case.inputs)
 
 
 def _called_thrice(case: Case) -> Case:

@@ -10,6 +10,7 @@ from fuzzer.model.decisions import CODE_GENERATION, DECOMPOSITION, LOWERING, SCH
 from fuzzer.model.entries import Entry
 from fuzzer.model.errors import InputError, WorkerLost
 from fuzzer.model.events import Rewrite
+from fuzzer.model.operators import READING_DATA, name_of
 from fuzzer.model.passes import BELOW_THE_PASSES, HORIZONTAL_FUSION, VERTICAL_FUSION, PassSurvey, Target
 from fuzzer.model.requests import SurveyPass
 from fuzzer.model.vocabulary import OPTION_GROUPS, device_kind, is_narrowed
@@ -100,7 +101,9 @@ class Stock:
         is_general = not selection.patterns and not self.stages.isdisjoint(_OF_ANY_KERNEL)
         if not is_wanted or is_narrowed(selection.dtypes) or not (functions or is_general):
             return []
-        cases = bank.shipped().leading_to(functions) if functions else bank.shipped().cases
+        # The compiler may refuse most relatives of a case that reads a size from data, which only a review can excuse.
+        plain = (case for case in bank.shipped().cases if all(name_of(node) not in READING_DATA for node in case.nodes))
+        cases = bank.shipped().leading_to(functions) if functions else plain
         devices = {device_kind(device): device for device in filter(catalog.runs_kernels, selection.devices)}
         return [replace(case, device=devices[kind]) for case in cases if (kind := device_kind(case.device)) in devices]
 
