@@ -4,13 +4,17 @@ Its operands are then inputs, so that extreme data reaches it as it is, and no l
 """
 
 import dataclasses
+import functools
 import heapq
 import itertools
 import threading
+from collections.abc import Callable
+from typing import NamedTuple
 
 from fuzzer.model import edits
 from fuzzer.model.case import Case, Node
 from fuzzer.model.operators import is_view, name_of
+from fuzzer.model.outcomes import Values
 from fuzzer.runner.runner import Runner
 from fuzzer.sources.generator import KEPT, Genome
 from fuzzer.sources.mixer import Made
@@ -18,36 +22,39 @@ from fuzzer.sources.mixer import Made
 MOST_WAITING = 200
 
 
+class _Call(NamedTuple):
+    """The calls of one case share its `values`, which are worked out when the first is taken."""
+
+    made: Made
+    node: Node
+    values: Callable[[], Values]
+
+
 class Isolation:
     """Calls from the smallest cases come first. An operator is tried once for each device and set of dtypes."""
 
     def __init__(self, runner: Runner) -> None:
         self._runner, self._lock, self._order = runner, threading.Lock(), itertools.count()
-        self._waiting: list[tuple[int, int, Made, Node]] = []
+        self._waiting: list[tuple[int, int, _Call]] = []
         self._tried: set[object] = set()
 
     def offer(self, made: Made) -> None:
         nodes = made.case.nodes
         if len(nodes) > 1 and not made.case.later_calls:
-            calls = [(len(nodes), next(self._order), made, node) for node in nodes if not is_view(node)]
+            values = functools.cache(functools.partial(self._runner.describe, made.case))
+            calls = [(len(nodes), next(self._order), _Call(made, node, values)) for node in nodes if not is_view(node)]
             with self._lock:
                 self._waiting = heapq.nsmallest(MOST_WAITING, (*self._waiting, *calls))
 
     def next_case(self) -> Made | None:
-        while waiting := self._taken():
-            made, node = waiting
-            if (case := self._alone(made.case, node)) and self._is_new(case):
-                return dataclasses.replace(made, case=case, genome=Genome((), (), KEPT), prospect=None)
+        while call := self._taken():
+            if (case := _alone(call)) and self._is_new(case):
+                return dataclasses.replace(call.made, case=case, genome=Genome((), (), KEPT), prospect=None)
         return None
 
-    def _taken(self) -> tuple[Made, Node] | None:
+    def _taken(self) -> _Call | None:
         with self._lock:
-            return self._waiting.pop(0)[2:] if self._waiting else None
-
-    def _alone(self, case: Case, node: Node) -> Case | None:
-        others = {other.name for other in case.nodes if other is not node}
-        cut = edits.cut(case, self._runner.describe(case), others)
-        return edits.pruned(cut) if cut and any(ref.name == node.name for ref in cut.outputs) else None
+            return self._waiting.pop(0)[2] if self._waiting else None
 
     def _is_new(self, case: Case) -> bool:
         key = (name_of(case.nodes[0]), case.device, case.training, frozenset(spec.dtype for spec in case.inputs))
@@ -55,3 +62,9 @@ class Isolation:
             is_new = key not in self._tried
             self._tried.add(key)
         return is_new and bool(self._runner.describe(case, thorough=True))
+
+
+def _alone(call: _Call) -> Case | None:
+    case, node = call.made.case, call.node
+    cut = edits.cut(case, call.values(), {other.name for other in case.nodes if other is not node})
+    return edits.pruned(cut) if cut and any(ref.name == node.name for ref in cut.outputs) else None
