@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from fuzzer.model import edits, files
-from fuzzer.model.case import Data, Fill, Ref
+from fuzzer.model.case import Const, Data, Fill, Ref
 from fuzzer.model.errors import Stopped
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.torch_internals.running.program import describe_values
@@ -70,6 +70,12 @@ def test_sizes_that_are_sums_shrink_with_their_parts():
 def test_results_of_several_ranks_are_not_taken_for_pieces():
     given = replace(case_of([tensor("x", 4, 4)], [call("y", "torch.linalg.inv_ex", "x")]), outputs=(Ref("y", 0),))
     assert reduced(given, has("torch.linalg.inv_ex"))[0].inputs[0].layout.shape == (2, 2)
+
+
+@pytest.mark.parametrize(("device", "keywords"), [("cpu", set()), ("fake-cuda", {"device"})])
+def test_a_tensor_that_the_program_makes_stays_on_a_pretended_gpu(device, keywords):
+    given = case_of([], [call("y", "torch.arange", 5, device=Const("device"))], device=device)
+    assert set(reduced(given, has("torch.arange"))[0].nodes[0].kwargs) == keywords
 
 
 def test_computed_numbers_that_the_fault_does_not_need_are_spelled_out():

@@ -37,6 +37,7 @@ def test_the_words_of_an_error_leave_out_values_and_tell_a_compilers_complaints_
         return code_lines.lasting_words(AssertionError(text))
 
     assert words("node=empty, known={x}") == words("node=permute, known={y}")
+    assert words("kernel, /tmp/one/a.cpp:8, index out") == words("kernel, /var/two/b.cpp:9, index out")
     built = "C++ compile error\nCommand: g++ {0}.cpp\n{0}.cpp:7:3: error: no match for '{1}(Vec<float, {0}>)'"
     assert words(built.format(1, "clamp")) == words(built.format(2, "clamp")) != words(built.format(1, "blend"))
 

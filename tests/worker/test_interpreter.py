@@ -41,6 +41,11 @@ def interpreted(runner, inputs, nodes, **fields):
     return runner.probe(case_of(inputs, nodes, device=FAKE_CUDA, **fields), Route.COMPILE, keeps_code=True)
 
 
+def test_a_constant_that_a_decomposition_converts_is_on_the_same_device(runner):
+    nodes = [call("c", "torch.tensor", 2, device=Const("device")), call("y", "torch.fmin", "x", "c")]
+    assert interpreted(runner, [tensor("x", 5)], nodes).status is Status.PASSED
+
+
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16", "float16"])
 def test_right_kernels_pass_in_each_precision(runner, dtype):
     nodes = [

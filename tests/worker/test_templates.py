@@ -1,10 +1,13 @@
 """Kernels that are not made of loops alone: templates for C++, flex attention, users' own, and the C++ wrapper."""
 
+import dataclasses
 import importlib.util
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 from torch._inductor.fx_passes import freezing_patterns
+from torch._inductor.kernel import mm
 
 from fuzzer.model import files, traits
 from fuzzer.model.case import Node, Ref
@@ -19,6 +22,9 @@ from fuzzer.report.repro import repro_script
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.sources.kernel_settings import for_compiling
 from fuzzer.torch_internals.finding import registry
+from fuzzer.triage.attribution import attribute
+from fuzzer.triage.faults import Failing
+from fuzzer.worker.dispatch import perform
 from oracles import Kind, Status
 from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
 
@@ -83,6 +89,14 @@ def test_a_template_for_cpp_and_its_epilogue_are_seen_and_can_be_switched_off(ru
     )
     assert (TEMPLATE in fired, TEMPLATE in without) == (True, False)
     assert runner.probe(case, Route.COMPILE).status is Status.PASSED
+
+
+def test_a_template_that_raises_is_blamed_and_not_called_flaky(runner, monkeypatch):
+    here = dataclasses.replace(runner, executor=SimpleNamespace(run=lambda job, fresh=False: perform(job), width=1))
+    case = drawn(runner, "cpu", TEMPLATE_EPILOGUE, lambda case: any(node.op == "F.linear" for node in case.nodes))
+    monkeypatch.setattr(mm.CppGemmTemplate, "add_choices", lambda *_, **__: {}["planted"])
+    found = attribute(here, Failing(case, here.probe(case, Route.COMPILE, validates=False), Route.COMPILE))
+    assert found.culprit == Rewrite(TEMPLATE)
 
 
 def test_a_cpp_wrapper_is_rehearsed_without_being_built(runner):

@@ -147,7 +147,7 @@ def fewer_arguments(s: Subject) -> Case:
     """A keyword or the last argument is left at its default."""
     node = s.pick([node for node in s.case.nodes if node.kwargs or len(node.args) > 2])
     if node.kwargs:
-        return s.with_node(without_keyword(s.pick(sorted(node.kwargs)), node))
+        return s.with_node(without_keyword(s.pick(sorted(node.kwargs.keys() - {"device"})), node))
     return s.with_node(replace(node, args=node.args[:-1]))
 
 

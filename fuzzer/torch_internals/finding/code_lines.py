@@ -139,6 +139,7 @@ def lasting_words(error: BaseException) -> list[str]:
     if complaint := COMPILER_COMPLAINT.search(str(error)):
         return re.findall(r"\b[A-Za-z_]{3,}\b", re.split("[(<]", complaint[1])[0])[:8]
     text = getattr(error, "error_message", None) or str(error)  # Triton quotes the kernel first
+    text = re.sub(r"(?<!\S)(/[^\s/]+){2,}", "", text)  # a generated file lies in a temporary folder
     return re.findall(r"[A-Za-z_]{3,}" if isinstance(error, KeyError) else r"(?<!=)\b[a-z]{3,}\b", text)[:3]
 
 

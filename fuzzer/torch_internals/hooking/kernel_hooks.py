@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch._inductor import scheduler, select_algorithm
+from torch._inductor import config, scheduler, select_algorithm
 from torch._inductor.graph import GraphLowering
 
 from fuzzer.model.events import Rewrite
@@ -52,6 +52,7 @@ def settings_for(recording: Recording) -> dict[str, Any]:
 def install(listening: Callable[[], Recording | None]) -> None:
     deciding = scheduler.Scheduler
     can_fuse, fuse, generate = deciding.can_fuse, deciding.fuse_two_nodes, deciding.codegen
+    lower = GraphLowering.run
 
     def note(nodes: Any, *fusions: Rewrite) -> None:
         if recording := listening():
@@ -71,9 +72,24 @@ def install(listening: Callable[[], Recording | None]) -> None:
         note(self.nodes)
         return generate(self)
 
-    for name, wrapper in {"can_fuse": allowed, "fuse_two_nodes": fused, "codegen": generated}.items():
-        wrapper.__wrapped__ = getattr(deciding, name)  # type: ignore[attr-defined]
-        setattr(deciding, name, wrapper)
+    def lowered(*args: Any) -> Any:
+        """A template that raises leaves no node, so any error here may be its own."""
+        try:
+            return lower(*args)
+        except Exception:
+            may_be_used = config.max_autotune or config.max_autotune_gemm
+            if may_be_used and (recording := listening()) and recording.allows(Rewrite(TEMPLATE)):
+                recording.fired[Rewrite(TEMPLATE)] = None
+            raise
+
+    for owner, name, wrapper in (
+        (deciding, "can_fuse", allowed),
+        (deciding, "fuse_two_nodes", fused),
+        (deciding, "codegen", generated),
+        (GraphLowering, "run", lowered),
+    ):
+        wrapper.__wrapped__ = getattr(owner, name)  # type: ignore[attr-defined]
+        setattr(owner, name, wrapper)
 
     def keep(code: str) -> None:
         if recording := listening():

@@ -34,22 +34,30 @@ _ADDMM_ACTIVATION = (
 
 @contextlib.contextmanager
 def labelled_cuda(graph: Graph, examples: Iterable[Any] = ()) -> Iterator[None]:
-    """Its constants stay on the CPU, but their fakes do not."""
-    made: list[Any] = []
+    _relabel(graph, CUDA)
+    try:
+        with _on_cuda(examples):
+            yield
+    finally:
+        _relabel(graph, _CPU)
+
+
+@contextlib.contextmanager
+def _on_cuda(fakes: Iterable[Any]) -> Iterator[None]:
+    """Constants stay on the CPU, but the fakes that are made of them meanwhile do not."""
+    made = list(fakes)
 
     def constant(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         made.append(fake := original(*args, **kwargs))
         _label([fake], CUDA)
         return fake
 
-    _relabel(graph, CUDA)
-    _label(examples, CUDA)
+    _label(made, CUDA)
     try:
         with wrapping(FakeTensorConverter, "from_real_tensor", constant):
             yield
     finally:
-        _relabel(graph, _CPU)
-        _label([*examples, *made], _CPU)
+        _label(made, _CPU)
 
 
 def wrapping(owner: Any, name: str, around: Callable[..., Any]) -> contextlib.AbstractContextManager[Any]:
@@ -95,11 +103,8 @@ def _decomposed_for_cuda(original: Callable[..., Any], mode: Any, operator: Any,
     if not operands or TracingContext.try_get() is None:
         return original(mode, operator, args, kwargs)
     args, kwargs = map_aggregate((args, kwargs), lambda arg: CUDA if isinstance(arg, torch.device) else arg)
-    _label(operands, CUDA)
-    try:
+    with _on_cuda(operands):
         result = original(mode, operator, args, kwargs)
-    finally:
-        _label(operands, _CPU)
     _label(tree_leaves(result), _CPU)
     return result
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from fuzzer.model import edits, traits
 from fuzzer.model.case import Arg, Case, Data, Input, Node
 from fuzzer.model.operators import name_of
-from fuzzer.model.vocabulary import FLOATS
+from fuzzer.model.vocabulary import FLOATS, is_real
 from fuzzer.triage.minimize.problem import PLAINER_OPERATORS, Problem
 
 
@@ -77,7 +77,9 @@ def plain_inputs(problem: Problem) -> None:
 
 
 def plain_calls(problem: Problem) -> None:
-    keywords = sorted({key for node in problem.case.nodes for key in node.kwargs})
+    """`fake-cuda` takes any tensor for one of the device, so no probe would miss that keyword. A GPU would."""
+    needed = () if is_real(problem.case.device) else ("device",)
+    keywords = sorted({key for node in problem.case.nodes for key in node.kwargs}.difference(needed))
     simplifications: tuple[Callable[[Node], Node], ...] = (
         *traits.NODE_EDITS.values(),
         *(functools.partial(traits.without_keyword, key) for key in keywords),
