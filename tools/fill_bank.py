@@ -102,16 +102,16 @@ class Holdings:
 
     def as_bank(self, torch: str, home: Path) -> bank.Bank:
         kept = self.covering(self.cheapest, self.cheapest)
-        places, by_function = {id(held): place for place, held in enumerate(kept)}, defaultdict[str, list[int]](list)
+        by_function = defaultdict[str, list[int]](list)
         cheapest = {each: held for held in sorted(kept, key=lambda held: -held.cost) for each in held.features}
         for name, number in self.numbers.items():
             file, _, jump = name.partition(":")
             by_function[_functions_in(home / file).get(int(jump.split(":")[0]), "") if jump else name].append(number)
-        uses = {
-            function: [places[id(held)] for held in self.covering(features, cheapest)[:MOST_PER_FUNCTION]]
-            for function, features in by_function.items()
-            if function
-        }
+        leads = {name: self.covering(own, cheapest)[:MOST_PER_FUNCTION] for name, own in by_function.items() if name}
+        listed = {id(held) for own in leads.values() for held in own}
+        kept = [held for held in kept if id(held) in listed]
+        places = {id(held): place for place, held in enumerate(kept)}
+        uses = {name: [places[id(held)] for held in own] for name, own in leads.items()}
         return bank.Bank(bank.FORMAT, torch, [_tidied(held.case) for held in kept], uses)
 
 

@@ -107,7 +107,7 @@ def test_a_named_pass_really_fires(runner, name):
         (Selection(families=("fanuot",)), "did you mean 'fanout'"),
         (Selection(passes=("batch_linaer",)), "did you mean 'batch_linear'"),
         (Selection(passes=("pad_mm",)), "does not run on cpu"),
-        (Selection(passes=("template_epilogue",)), "does not run on cpu"),
+        (Selection(passes=("template_prologue",)), "does not run on cpu"),
         (Selection(dtypes=("int64",)), "cannot be fuzzed"),
     ],
 )

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from fuzzer.model import collectives, mapped, own_operators, source, traits
 from fuzzer.model.case import Case, Data, Fill, Layout, Ref, dense_strides, refs_in, storage_sizes
-from fuzzer.model.operators import ONEDNN, is_custom, name_of, spelling_of
+from fuzzer.model.operators import FLEX, ONEDNN, is_custom, name_of, spelling_of
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
 from fuzzer.torch_internals import contracts
@@ -81,7 +81,8 @@ def input_maker(
 def in_eager(case: Case, function: Callable[..., Any]) -> Callable[..., Any]:
     """Left alone, eager's higher-order operators would have Dynamo compile their functions."""
     function = under_autocast(case, function)
-    return torch.compiler.set_stance("force_eager")(function) if case.has_lambdas else function
+    is_higher_order = case.has_lambdas or any(node.op.startswith(FLEX) for node in case.nodes)
+    return torch.compiler.set_stance("force_eager")(function) if is_higher_order else function
 
 
 def aligned(tensor: torch.Tensor | float) -> torch.Tensor | float:
