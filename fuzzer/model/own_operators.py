@@ -48,8 +48,9 @@ doubled.register_fake(lambda x: x.new_empty(x.shape))""",
         """\
 @torch.library.custom_op("fusefuzz::add_into_each", mutates_args=["xs"])
 def add_into_each(xs: list[torch.Tensor], y: torch.Tensor) -> None:
+    old = y.clone()
     for x in xs:
-        x.add_(y.clone())""",
+        x.add_(old)""",
     ),
     "triton_add_into": OwnOperator(
         (0,),

@@ -36,6 +36,7 @@ from oracles.verdict import NUMERIC, PASSED
 Function = Callable[..., Any]
 FEW_NODES = 3
 _DEPENDS_ON_DATA = re.compile("PendingUnbackedSymbolNotFound|DynamicOutputShapeException|DataDependentOutputException")
+_NEEDS_A_GPU, _NEEDS_LOWERING = "a pass needs a real GPU", "the rewritten graph can only run as generated code"
 VALIDATION_SHARE = 0.5  # of a probe's time limit, by when the search for the event at fault gives up
 
 
@@ -132,6 +133,8 @@ def _judge(probe: Probe, earlier: Compiled | None) -> Outcome:
                 failure = dataclasses.replace(failure, diverged=diverged)
         if reason := _no_verdict(verdict, failure, probe):
             verdict, failure = Verdict(Status.INCONCLUSIVE, detail=reason), None
+            if reason.startswith((_NEEDS_A_GPU, _NEEDS_LOWERING)):  # its kernels may still tell
+                recording.deferred |= recording.fired
         if not about_a_pass and (in_eager or (verdict.status is Status.PASSED and not is_refused)):
             failure = in_eager or _wrong_in_eager(case, eager, oracle_time)
         failure = failure or recording.broken_graph
@@ -162,11 +165,11 @@ def _no_verdict(verdict: Verdict, failure: Failure | None, probe: Probe) -> str 
     if verdict.error is None:
         return None
     if probe.case.device == FAKE_CUDA and verdict.failed and (gap := crashes.gap_of(verdict.error)):
-        return GAP + gap if probe.is_interpreted else f"a pass needs a real GPU: {verdict.detail}"
+        return GAP + gap if probe.is_interpreted else f"{_NEEDS_A_GPU}: {verdict.detail}"
     if failure is None or failure.kind is not Kind.CRASH:
         return None
     if crashes.needs_lowering(verdict.error):
-        return "the rewritten graph can only run as generated code"
+        return _NEEDS_LOWERING
     declines = crashes.is_deliberate(verdict.error) and not (failure.event or failure.inside)
     return f"torch declines to compile it: {verdict.detail}" if declines else None
 

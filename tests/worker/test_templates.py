@@ -69,6 +69,16 @@ def test_a_users_triton_kernels_run_as_a_part_of_the_generated_code(runner, devi
         assert_repro_fails(runner, with_relu_after(case))
 
 
+@pytest.mark.parametrize("device", [INTERPRETED])
+def test_the_passes_over_a_users_kernel_wait_for_the_compile_level_without_a_gpu(runner, device):
+    generator = Generator(runner.catalog, Selection((device,), passes=("reinplace_inplaceable_ops",)))
+    cases = (generator.case(0, index).case for index in range(300))
+    case = next(case for case in cases if any("triton" in node.op for node in case.nodes))
+    outcome = runner.probe(case, Route.AOT)
+    assert (outcome.status, outcome.deferred) == (Status.INCONCLUSIVE, outcome.fired)
+    assert outcome.fired
+
+
 @pytest.mark.parametrize("device", GPUS)
 def test_flex_attention_with_a_mask_is_judged_from_its_template(runner, device):
     case = drawn(runner, device, TEMPLATE, lambda case: any("block_mask" in node.kwargs for node in case.nodes))

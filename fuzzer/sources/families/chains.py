@@ -20,12 +20,8 @@ def back_to_back_products(b: Builder) -> None:
 @sketch("chains", "chunk", weight=0.03, must_train=True)
 def logits_into_a_loss(b: Builder) -> None:
     """The logits are far larger than what goes in and what comes out, so they can be made a few rows at a time."""
-    (_, F), rows, inner, classes = (
-        modules(b),
-        b.detail.pick((12, 24, 13)),
-        b.detail.pick((2, 3)),
-        b.detail.pick((16, 33)),
-    )
+    _, F = modules(b)
+    rows, inner, classes = map(b.detail.pick, ((12, 24, 13), (2, 3), (16, 33)))
     x, bias = tensor(b, rows, inner), tensor(b, classes, weight=True) if b.form.chance(0.5) else None
     logits = F.linear(x * 2 if b.form.chance(0.3) else x, tensor(b, classes, inner, weight=True), bias)
     logits = b.form.pick((lambda y: y, lambda y: y.float(), lambda y: (y / 3).tanh() * 3))(logits)

@@ -15,7 +15,6 @@ FLOAT8_LARGEST = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}
 # Normal data lies within so many deviations. A narrower range saturates.
 _REACH = {4.0: 5.0, 8.0: 1.0, 1.0: 1.5, 0.25: 0.5}
 _OF_LINEARS = ("dequant_promotion", "qlinear_weight_prepack", "qlinear_post_op_fusion")
-_OF_CONVOLUTIONS = ("qconv_weight_prepack",)
 
 
 def _op(b: Builder, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -191,14 +190,13 @@ def linear_with_half_weight(b: Builder) -> None:
     weight = constant(b, (columns, inner), "float32")
     for dtype in ("float16", "float32"):
         weight = _op(b, "convert_element_type.no_fuse", weight, Const(dtype))
-    y = F.linear(
-        _strided_rows(b, rows, inner), weight, constant(b, [columns], "float32") if b.form.chance(0.7) else None
-    )
+    x = _strided_rows(b, rows, inner)
+    y = F.linear(x, weight, constant(b, [columns], "float32") if b.form.chance(0.7) else None)
     b.give(y.relu() if b.form.chance(0.5) else y)
 
 
 @sketch("quantized", VERTICAL_FUSION, weight=0.1, trains=False, exact=True)
-@sketch("quantized", "mkldnn_fusion", *_OF_CONVOLUTIONS, weight=0.12, frozen=True, exact=True)
+@sketch("quantized", "mkldnn_fusion", "qconv_weight_prepack", weight=0.12, frozen=True, exact=True)
 def quantized_convolution(b: Builder) -> None:
     _, F = modules(b)
     (batch, channels, count), size, width = sizes(b, 3, 4), b.detail.pick((3, 1)), b.detail.pick((4, 6))

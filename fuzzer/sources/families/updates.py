@@ -5,7 +5,7 @@ from typing import Any
 from fuzzer.model.case import Const
 from fuzzer.sources.builder import Builder
 from fuzzer.sources.recipes import sketch
-from fuzzer.sources.sketch import DEVICE, indices, modules, plain, sizes
+from fuzzer.sources.sketch import DEVICE, indices, modules, own_operator, plain, sizes, tensor
 
 _AIMS = ("reinplace_inplaceable_ops", "remove_noop_ops")
 
@@ -127,3 +127,18 @@ def crowded_accumulation(b: Builder) -> None:
     target, order = _buffer(b, rows, columns), indices(b, (count,), rows)
     values = plain(b, (count, columns) if not b.odd(0.15) else (columns,))
     b.give(getattr(target, b.form.pick(("index_put", "index_put_")))((order,), values, accumulate=True))
+
+
+@sketch(
+    "updates", "reinplace_inplaceable_ops", "decompose_triton_kernel_wrapper_functional",
+    "decompose_user_kernel_wrapper_functional", weight=0.15, trains=False, needs_gpu=True,
+)  # fmt: skip
+def users_kernel(b: Builder) -> None:
+    """The compiler lets it write in place only if nothing needs the old values afterwards."""
+    rows, columns = sizes(b, 2)
+    x = plain(b, (rows, columns))
+    x = x.sin() if b.form.chance(0.5) else x
+    target = x.clone() if b.form.chance(0.6) else x
+    part, size = b.form.pick(((lambda: target[-1], columns), (lambda: target.view(-1), rows * columns)))
+    own_operator(b, "triton_add_into", part(), tensor(b, size))
+    b.give(target * 2, *[x + 1] * b.form.chance(0.7))

@@ -51,10 +51,8 @@ def equal_sizes(s: Subject) -> Case:
 def more_elements(s: Subject) -> Case:
     """Takes the number of some input's elements past a threshold."""
     shape = s.pick(s.case.inputs).layout.shape
-    size, wanted = (
-        s.pick([n for n in shape if n > 1]),
-        s.pick([n for n in s.bias.thresholds if n > 64] or [4096, 1 << 14]),
-    )
+    size = s.pick([n for n in shape if n > 1])
+    wanted = s.pick([n for n in s.bias.thresholds if n > 64] or [4096, 1 << 14])
     others = max(math.prod(n for n in shape if n != size), 1)
     return _resized(s, {size: math.ceil((wanted / others) ** (1 / shape.count(size))) + s.pick((0, 1))})
 
