@@ -28,7 +28,10 @@ _SCREENING: dict[str, Any] = {"screening": True, "thorough": True}
 
 
 class Comparer:
-    """Each outcome is the head's. It has its failure only if the base was seen not to have that."""
+    """Each outcome is the head's. It has its failure only if the base was seen not to have that.
+
+    What either side defers is deferred, since only the compile level can then compare them.
+    """
 
     def __init__(
         self,
@@ -121,7 +124,8 @@ class Comparer:
             self._on_case(case, route, head)
         features = _jumps_of(head, base)
         features |= {feature for feature, holds in ((ALTERED, altered), (RIGHT_NUMBERS, right)) if holds}
-        return dataclasses.replace(head, failure=head.failure if is_new else None, branches=frozenset(features))
+        failure, deferred = head.failure if is_new else None, tuple(dict.fromkeys((*head.deferred, *base.deferred)))
+        return dataclasses.replace(head, failure=failure, deferred=deferred, branches=frozenset(features))
 
 
 def _jumps_of(head: Outcome, base: Outcome) -> set[str]:

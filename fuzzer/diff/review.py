@@ -184,7 +184,7 @@ class Reviewer:
     def offer(self, offered: Waiting, outcome: Outcome) -> None:
         """Where only passes have changed, equal graphs give equal code. Lowering may call a decomposition itself."""
         deferred = {rewrite.name for rewrite in outcome.deferred} & self._mixer.under_test
-        altered = outcome.branches >= {ALTERED, RIGHT_NUMBERS}
+        altered = ALTERED in outcome.branches and (RIGHT_NUMBERS in outcome.branches or bool(deferred))
         is_met = self._brief.lies_below and self._brief.jumps_to_the_change(outcome.branches)
         if self._brief.needs_compiling or deferred or altered or is_met:
             counted = offered._replace(visit=replace(offered.visit, newly_rewritten=True))

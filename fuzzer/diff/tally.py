@@ -20,7 +20,10 @@ def is_altered(head: Outcome, base: Outcome) -> bool:
 
 
 class Tally(Struct):
-    """The jumps and `fired` are those of cases that could have shown a new fault: most old ones hide it."""
+    """The jumps and `fired` are those of cases that could have shown a new fault.
+
+    Most old ones hide it, and a failure shows none if the base has no verdict on its case.
+    """
 
     compared: int = 0
     altered: int = 0
@@ -35,7 +38,8 @@ class Tally(Struct):
         self.altered += is_altered(head, base)
         self.failed_alike += fails_alike
         hidden = fails_alike and hides_others(head)
-        if not hidden and head.status is not Status.INCONCLUSIVE:
+        is_undecided = Status.INCONCLUSIVE in (head.status, head.failure and base.status)
+        if not (hidden or is_undecided):
             self.head_jumps |= head.branches
             self.base_jumps |= base.branches
             self.fired |= {*head.fired, *base.fired}

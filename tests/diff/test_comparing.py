@@ -9,9 +9,10 @@ from fuzzer.diff.brief import Brief
 from fuzzer.diff.comparing import ALTERED, Comparer
 from fuzzer.diff.owners import CodePlace
 from fuzzer.diff.tally import Tally
-from fuzzer.model.events import jump_name
-from fuzzer.model.outcomes import Outcome
-from oracles import Status
+from fuzzer.model.events import Rewrite, jump_name
+from fuzzer.model.outcomes import Failure, Outcome
+from fuzzer.model.routes import Route
+from oracles import Kind, Status
 from tests.cases import call, case_of, tensor
 
 FILE = "torch/_inductor/lowering.py"
@@ -39,3 +40,12 @@ def test_a_way_past_the_change_is_compared_once_and_one_through_it_each_time():
     assert [each.args[0] for each in base.rehearse.call_args_list] == [PAST, THROUGH, THROUGH]
     assert [ALTERED in outcome.branches for outcome in outcomes] == [False, False, True, False, True]
     assert outcomes[0] == outcomes[1]
+
+
+def test_a_failure_on_which_the_base_has_no_verdict_tests_nothing_and_is_left_for_the_compile_level():
+    jumps, waiting, tally = frozenset({jump_name(FILE, (12, 13))}), (Rewrite("a pass"),), Tally()
+    head = mock.Mock(probe=lambda *_, **__: Outcome(Status.FAILED, Failure(Kind.CRASH, ""), branches=jumps))
+    base = mock.Mock(probe=lambda *_, **__: Outcome(Status.INCONCLUSIVE, deferred=waiting, branches=jumps))
+    brief = Brief(mock.Mock(is_patch=True), base, [BLOCK], {}, frozenset())
+    outcome = Comparer(brief, head, mock.Mock(), tally, False, None, mock.Mock()).probe(PAST, Route.AOT)
+    assert (outcome.failure, outcome.deferred, tally.head_jumps | tally.base_jumps) == (None, waiting, set())

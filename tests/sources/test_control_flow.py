@@ -37,6 +37,12 @@ def test_a_branch_that_cannot_run_makes_a_case_invalid_whichever_is_taken(runner
     assert program.keeps_contracts(branching(Call((FIRST,), "torch.sin")))
 
 
+def test_a_lambda_that_dynamo_meets_after_a_graph_break_is_no_crash(runner):
+    body = Lambda((Call((FIRST, Ref("x")), "torch.minimum"),), 1)
+    nodes = [call("s", "torch.sin", "x"), Node("y", "torch._higher_order_ops.invoke_quant_packed", (body, Ref("s")))]
+    assert runner.probe(case_of([tensor("x", 3)], nodes), Route.DYNAMO).failure is None
+
+
 def test_the_kernels_family_writes_each_kind_and_all_of_them_can_be_stored(runner):
     generator = Generator(runner.catalog, Selection(families=("kernels",)))
     cases = [case for index in range(500) if (case := generator.case(0, index).case).has_lambdas or case.numbers]

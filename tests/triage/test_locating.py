@@ -22,6 +22,7 @@ from fuzzer.model.decisions import DECOMPOSITION, LOWERING, RECOMPUTATION, SCHED
 from fuzzer.model.events import Rewrite, Source
 from fuzzer.model.routes import Route
 from fuzzer.torch_internals.stages import indices
+from fuzzer.torch_internals.stages.footprints import Follower
 from fuzzer.triage import workarounds
 from fuzzer.triage.attribution import attribute
 from fuzzer.triage.causes import cause_of
@@ -196,3 +197,11 @@ def test_a_wrong_program_gets_its_layer_the_line_in_torch_a_way_round_and_a_test
         )
     for environment, status in ((os.environ, 1), (sound | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}, 0)):
         assert subprocess.run([sys.executable, test], env=environment, capture_output=True).returncode == status
+
+
+def test_an_error_from_code_that_cannot_be_hashed_is_followed():
+    code = compile("1 / 0", "made by Dynamo", "exec")
+    with pytest.raises(ZeroDivisionError) as raised:
+        exec(code.replace(co_consts=(*code.co_consts, {})))
+    (follower := Follower()).note_error(raised.value)
+    assert follower.footprint.raised == []

@@ -22,19 +22,21 @@ from fuzzer.report.repro import repro_script
 from fuzzer.sources.generator import Generator, Selection
 from fuzzer.sources.kernel_settings import for_compiling
 from fuzzer.torch_internals.finding import registry
+from fuzzer.torch_internals.hooking.recording import Recording
 from fuzzer.triage.attribution import attribute
 from fuzzer.triage.faults import Failing
 from fuzzer.worker.dispatch import perform
 from oracles import Kind, Status
 from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
 
-INTERPRETED = pytest.param(FAKE_CUDA, marks=pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton"))
+NEEDS_TRITON = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="no Triton")
+INTERPRETED = pytest.param(FAKE_CUDA, marks=NEEDS_TRITON)
 GPUS = [INTERPRETED, pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def drawn(runner, device, aim, is_wanted):
     generator = Generator(runner.catalog, Selection((device,), ("float32",), ("kernels",), (aim,)))
-    cases = filter(is_wanted, (generator.case(0, index).case for index in range(200)))
+    cases = filter(is_wanted, (generator.case(0, index).case for index in range(500)))
     return for_compiling(
         min(cases, key=lambda case: sum(s.layout.extent for s in case.inputs)), runner.catalog.settings
     )
@@ -107,6 +109,24 @@ def test_a_template_that_raises_is_blamed_and_not_called_flaky(runner, monkeypat
     monkeypatch.setattr(mm.CppGemmTemplate, "add_choices", lambda *_, **__: {}["planted"])
     found = attribute(here, Failing(case, here.probe(case, Route.COMPILE, validates=False), Route.COMPILE))
     assert found.culprit == Rewrite(TEMPLATE)
+
+
+@pytest.mark.parametrize(
+    ("device", "aim"), [pytest.param(FAKE_CUDA, "vertical_fusion", marks=NEEDS_TRITON), ("cpu", TEMPLATE)]
+)
+def test_no_case_is_altered_by_chance(runner, device, aim):
+    """A review that sees one altered trusts that its change was tried."""
+    case = drawn(runner, device, aim, lambda case: "triton_add" in str(case.nodes) or case.config.get("freezing"))
+    assert runner.rehearse(case, False).digest == runner.rehearse(case, False).digest
+
+
+def test_a_pragma_is_a_part_of_the_code_and_a_comment_is_not():
+    def digest(code):
+        return Recording(code=[code]).digest()
+
+    assert digest("  #pragma omp atomic\nx += 1") != digest("  #pragma omp simd\nx += 1")
+    assert digest("# one\nweight = None  # 7f01") == digest("# two\nweight = None  # 7f02")
+    assert digest("// weight 7f01\nx = y // 2") == digest("// weight 7f02\nx = y // 2") != digest("x = y // 3")
 
 
 def test_a_cpp_wrapper_is_rehearsed_without_being_built(runner):

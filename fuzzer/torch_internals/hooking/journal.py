@@ -114,8 +114,8 @@ class Journal:
     def digest(self) -> str:
         graphs = [change.after.text() if change.after else change.rewrite.name for change in self.changes]
         graphs += [given.text() for given in self._given if given]
-        # A function among a node's arguments is printed with its address.
-        return hashlib.sha256(re.sub(r" at 0x\w+", "", "\n".join(graphs)).encode()).hexdigest()
+        # Among a node's arguments, a function is printed with its address and a user's kernel with a running number.
+        return hashlib.sha256(re.sub(r" at 0x\w+|_idx\W{1,4}\d+", "", "\n".join(graphs)).encode()).hexdigest()
 
     def note_node(self, node: Node) -> None:
         if self._open and node.graph is self._open.graph:

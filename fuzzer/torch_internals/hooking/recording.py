@@ -92,8 +92,11 @@ class Recording:
         return result
 
     def digest(self) -> str:
-        """Of each graph that a rewrite made, and of the generated code. Comments and addresses vary by chance."""
-        code = [re.sub(r"(?m)^\s*#.*$| at 0x\w+", "", text) for text in self.code]
+        """Of each graph that a rewrite made, and of the generated code. Comments and addresses vary by chance.
+
+        A line of the C++ preprocessor is no comment.
+        """
+        code = [re.sub(r"(?m)\s*#( .*)?$|^\s*// .*$| at 0x\w+", "", text) for text in self.code]
         return hashlib.sha256("\n".join([self.journal.digest() if self.journal else "", *code]).encode()).hexdigest()
 
     def observed(self) -> contextlib.AbstractContextManager[None]:

@@ -6,7 +6,9 @@ import linecache
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Collection, Iterator
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -29,11 +31,14 @@ _INDEXING = re.compile("index|gather|scatter|embedding|etitem|take|cross_entropy
 MAX_REHEARSED_ELEMENTS = 1 << 18
 # A case is one graph. Without these settings, Dynamo would break it at `item()` and at sizes that depend on data.
 WHOLE_GRAPH = {"capture_scalar_outputs": True, "capture_dynamic_output_shape_ops": True}
+# After a graph break, Dynamo looks up the globals of a lambda by importing its module.
+sys.modules["fusefuzz_case"] = _MODULE = ModuleType("fusefuzz_case")
+vars(_MODULE).update(torch=torch, F=torch.nn.functional, operator=operator)
 
 
 def _defined(text: str, **names: Any) -> Callable[..., Any]:
     """The function `f` of `text`, which is printed from a checked case and holds none of the case's own names."""
-    scope = {"__name__": "fusefuzz_case", "torch": torch, "F": torch.nn.functional, "operator": operator, **names}
+    scope = {**vars(_MODULE), **names}
     exec(compile(text, FILE, "exec"), scope)
     return scope["f"]  # type: ignore[no-any-return]
 

@@ -36,12 +36,16 @@ _HELPER = re.compile(r"\btriton_helpers\.(\w+)\(")
 _COMPILERS = ("CppCompileError", "CompilationError", "SubprocException")
 
 
-@functools.cache
 def _function_of(code: CodeType) -> Function | None:
-    file = code.co_filename.removeprefix(_HOME)
-    if not _FOLLOWED.match(file) or not code.co_flags & 1:  # the body of a module or a class
+    """None for the body of a module or a class. Code that Dynamo has made cannot always be hashed."""
+    return _function_named(code.co_filename, code.co_qualname) if code.co_flags & inspect.CO_OPTIMIZED else None
+
+
+@functools.cache
+def _function_named(path: str, name: str) -> Function | None:
+    if not _FOLLOWED.match(file := path.removeprefix(_HOME)):
         return None
-    outer, _, inner = code.co_qualname.partition(".<locals>.")
+    outer, _, inner = name.partition(".<locals>.")
     return Function(file, outer if inner or not outer.startswith("<") else "<module>")
 
 
@@ -155,5 +159,5 @@ def _caller(frame: FrameType) -> FrameType | None:
 
 
 # Dynamo would compile a tracer, as it does any function that starts to run inside a compiled one.
-for _code in (Follower._on_call.__code__, _function_of.__wrapped__.__code__):
+for _code in (Follower._on_call.__code__, _function_of.__code__, _function_named.__wrapped__.__code__):
     skip_code(_code)
