@@ -15,6 +15,7 @@ _GPU_FAULT = re.compile(rf"CUDA error|CUBLAS_STATUS|{_BAD_ACCESS.pattern}")
 _NO_GPU = re.compile(
     r"not linked with support for cuda|not compiled with CUDA|No CUDA GPUs|NVIDIA driver|CUDA driver"
     r"|with arguments from the 'CUDA' backend|re-initialize CUDA|hasPrimaryContext|libcuda|active drivers"
+    r"|cannot be accessed from Triton"
 )
 _NOT_ON_CPU = re.compile(r"""Could not run '([\w:.]+)' with arguments from the 'CPU'|"(\w+)" not implemented for""")
 _NOT_YET = re.compile(
