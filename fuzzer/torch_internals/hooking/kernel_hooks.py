@@ -88,7 +88,7 @@ def install(listening: Callable[[], Recording | None]) -> None:
         (deciding, "codegen", generated),
         (GraphLowering, "run", lowered),
     ):
-        wrapper.__wrapped__ = getattr(owner, name)  # type: ignore[attr-defined]
+        vars(wrapper)["__wrapped__"] = getattr(owner, name)
         setattr(owner, name, wrapper)
 
     def keep(code: str) -> None:
