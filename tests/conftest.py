@@ -1,10 +1,12 @@
 """Fixtures for all tests. Faults are planted as custom passes, so no test depends on one of torch's own."""
 
+import dataclasses
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,6 +32,14 @@ def pool():
 @pytest.fixture(scope="session")
 def runner(pool):
     return Runner.open(pool)
+
+
+@pytest.fixture
+def here(runner):
+    """Its jobs run in this process, where a fault can be planted."""
+    from fuzzer.worker.dispatch import perform  # it imports torch
+
+    return dataclasses.replace(runner, executor=SimpleNamespace(run=lambda job, fresh=False: perform(job), width=1))
 
 
 @pytest.fixture(scope="session", autouse=True)

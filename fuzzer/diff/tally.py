@@ -38,8 +38,8 @@ class Tally(Struct):
         self.altered += is_altered(head, base)
         self.failed_alike += fails_alike
         hidden = fails_alike and hides_others(head)
-        is_undecided = Status.INCONCLUSIVE in (head.status, head.failure and base.status)
-        if not (hidden or is_undecided):
+        is_unmatched = head.failure is not None and base.status is Status.INCONCLUSIVE
+        if not (hidden or is_unmatched) and head.status is not Status.INCONCLUSIVE:
             self.head_jumps |= head.branches
             self.base_jumps |= base.branches
             self.fired |= {*head.fired, *base.fired}

@@ -1,6 +1,5 @@
 """Faults below the graph passes are traced to their decision and their function, and get a way round."""
 
-import dataclasses
 import difflib
 import os
 import subprocess
@@ -31,7 +30,6 @@ from fuzzer.triage.faults import Failing
 from fuzzer.triage.known import KnownFault, KnownFaults
 from fuzzer.triage.locating import located
 from fuzzer.triage.suspects import suspect_of
-from fuzzer.worker.dispatch import perform
 from oracles import Status
 from tests.cases import call, case_of, tensor
 
@@ -39,12 +37,6 @@ aten = torch.ops.aten
 SILU, TANH = Rewrite(DECOMPOSITION, "aten.silu"), Rewrite(LOWERING, "aten.tanh")
 CHAIN = [call("a", "torch.cos", "x"), call("b", "F.silu", "a"), call("c", "torch.sum", "b", 1, True)]
 CHAIN += [call("d", "torch.tanh", "c"), call("e", "torch.mul", "d", "x")]
-
-
-@pytest.fixture
-def here(runner):
-    """Its worker is this process, in which faults can be planted."""
-    return dataclasses.replace(runner, executor=SimpleNamespace(run=lambda job, fresh=False: perform(job), width=1))
 
 
 def wrong_silu(x):

@@ -1,9 +1,7 @@
 """`fake-cuda` at the compile level: Triton's kernels under its interpreter."""
 
-import dataclasses
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
 
@@ -17,19 +15,12 @@ from fuzzer.model.case import Const, Data, Fill, Ref
 from fuzzer.model.routes import Route
 from fuzzer.model.vocabulary import FAKE_CUDA, TEMPLATE_CONFIGS
 from fuzzer.report.repro import repro_script
-from fuzzer.worker.dispatch import perform
 from oracles import Kind, Status
 from tests.cases import call, case_of, relu_of_addmm, tensor
 from tests.worker.planted_codegen import EDITS, editing
 
 SINE = case_of([tensor("x", 40)], [call("y", "torch.sin", "x")], device=FAKE_CUDA)
 PLANTING = "from tests.worker.planted_codegen import plant; plant({!r})\n"
-
-
-@pytest.fixture
-def here(runner):
-    """Its jobs run in this process, where a fault can be planted."""
-    return dataclasses.replace(runner, executor=SimpleNamespace(run=lambda job, fresh=False: perform(job), width=1))
 
 
 @pytest.fixture

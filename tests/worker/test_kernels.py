@@ -2,7 +2,6 @@
 
 import dataclasses
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -29,7 +28,6 @@ from fuzzer.triage.attribution import attribute
 from fuzzer.triage.causes import cause_of
 from fuzzer.triage.faults import Failing
 from fuzzer.triage.reduction import identify
-from fuzzer.worker.dispatch import perform
 from oracles import Kind, Status
 from tests.cases import call, case_of, relu_of_addmm, tensor, with_planted
 
@@ -70,9 +68,8 @@ def test_guard_bytes_change_neither_data_nor_layout_nor_alignment():
     assert guards[0].data_ptr() + guards[0].nbytes == guarded.untyped_storage().data_ptr()
 
 
-def test_a_wrong_fusion_of_kernels_is_named_as_a_pass(runner, monkeypatch):
+def test_a_wrong_fusion_of_kernels_is_named_as_a_pass(here, monkeypatch):
     """The planted scheduler puts a reader into one loop with the writer of other elements."""
-    here = dataclasses.replace(runner, executor=SimpleNamespace(run=lambda job, fresh=False: perform(job), width=1))
     nodes = [call("y", "torch.sin", "x"), call("f", "torch.flip", "y", [0]), call("u", "Tensor.copy_", "x", "f")]
     case = case_of([tensor("x", 64)], nodes)
     assert here.probe(case, Route.COMPILE).status is Status.PASSED

@@ -1,8 +1,6 @@
 """Kernels that are not made of loops alone: templates for C++, flex attention, users' own, and the C++ wrapper."""
 
-import dataclasses
 import importlib.util
-from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -25,7 +23,6 @@ from fuzzer.torch_internals.finding import registry
 from fuzzer.torch_internals.hooking.recording import Recording
 from fuzzer.triage.attribution import attribute
 from fuzzer.triage.faults import Failing
-from fuzzer.worker.dispatch import perform
 from oracles import Kind, Status
 from tests.cases import PLANTED, call, case_of, relu_of_addmm, tensor, with_planted
 
@@ -103,8 +100,7 @@ def test_a_template_for_cpp_and_its_epilogue_are_seen_and_can_be_switched_off(ru
     assert runner.probe(case, Route.COMPILE).status is Status.PASSED
 
 
-def test_a_template_that_raises_is_blamed_and_not_called_flaky(runner, monkeypatch):
-    here = dataclasses.replace(runner, executor=SimpleNamespace(run=lambda job, fresh=False: perform(job), width=1))
+def test_a_template_that_raises_is_blamed_and_not_called_flaky(runner, here, monkeypatch):
     case = drawn(runner, "cpu", TEMPLATE_EPILOGUE, lambda case: any(node.op == "F.linear" for node in case.nodes))
     monkeypatch.setattr(mm.CppGemmTemplate, "add_choices", lambda *_, **__: {}["planted"])
     found = attribute(here, Failing(case, here.probe(case, Route.COMPILE, validates=False), Route.COMPILE))

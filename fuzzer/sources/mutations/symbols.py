@@ -30,8 +30,10 @@ def _literal(s: Subject) -> tuple[Node, float]:
         gives_tensors = (node.name, None) in s.values or (node.name, 0) in s.values or name_of(node) == "setitem"
         if gives_tensors and not (is_custom(node) or any(isinstance(arg, Lambda) for arg in node.args)):
             places += [(node, n) for n in node.parts() if isinstance(n, int | float) and not isinstance(n, bool)]
+    if not places:
+        raise NothingToEdit
     weights = [LIKELY_A_DIMENSION if isinstance(number, int) and -2 <= number < 2 else 1.0 for _, number in places]
-    return s.choice.choices(places, weights)[0] if places else s.pick(places)
+    return s.choice.choices(places, weights)[0]
 
 
 def _hidden(s: Subject, node: Node, number: float, symbol: Arg, *nodes: Node) -> Case:
@@ -103,11 +105,10 @@ def size_from_data(s: Subject) -> Case:
     holder = Input(s.new_name(), Layout((shape[dim],)), "bool", Data(Fill.CONSTANT, 1.0))
     places = s.call("Tensor.nonzero", Ref(holder.name))
     chosen = s.call("Tensor.squeeze", Ref(places.name), 1)
-    alike = [spec for spec in s.case.inputs if spec.layout.shape[dim:][:1] == shape[dim:][:1]]
     parts = {
         Ref(spec.name): s.call("Tensor.index_select", Ref(spec.name), dim, Ref(chosen.name))
-        for spec in alike
-        if len(spec.layout.shape) >= -dim and not spec.on_cpu
+        for spec in s.case.inputs
+        if len(spec.layout.shape) >= -dim and spec.layout.shape[dim] == shape[dim] and not spec.on_cpu
     }
     case = edits.substituted(s.case, {ref: Ref(part.name) for ref, part in parts.items()})
     return replace(case, inputs=(*case.inputs, holder), nodes=(places, chosen, *parts.values(), *case.nodes))

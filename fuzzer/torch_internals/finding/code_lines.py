@@ -134,6 +134,11 @@ def raised_at(error: BaseException, in_pass: bool) -> tuple[Line, str] | None:
     return line_in(named[-1].tb_frame, step.tb_lineno), what
 
 
+def remember_source(file: str, text: str) -> None:
+    """For code that is in no file, so that tracebacks, Dynamo and Triton can read it."""
+    linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+
+
 def lasting_words(error: BaseException) -> list[str]:
     """The first words of its message, without the values in it. A compiler's own message starts further in."""
     if complaint := COMPILER_COMPLAINT.search(str(error)):

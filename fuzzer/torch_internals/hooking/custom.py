@@ -4,7 +4,6 @@ import contextlib
 import functools
 import importlib
 import inspect
-import linecache
 import sys
 import types
 import uuid
@@ -24,6 +23,7 @@ from fuzzer.model.events import Rewrite
 from fuzzer.model.passes import CustomPass, Stage
 from fuzzer.torch_internals import pass_forms
 from fuzzer.torch_internals.finding import registrations
+from fuzzer.torch_internals.finding.code_lines import remember_source
 from fuzzer.torch_internals.hooking import hooks
 from fuzzer.torch_internals.hooking.graph_checks import check_graph
 from fuzzer.torch_internals.hooking.journal import Change
@@ -42,7 +42,7 @@ def _executed(path: str, source: str) -> types.ModuleType:
     module = types.ModuleType(f"fusefuzz_pass_{uuid.uuid4().hex}")
     module.__file__ = path
     sys.modules[module.__name__] = module
-    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    remember_source(path, source)
     exec(compile(source, path, "exec"), vars(module))
     return module
 

@@ -144,6 +144,7 @@ def _hooked_fusion(original: Function) -> Function:
 
 def _hooked_function(known: registry.FunctionPass) -> Function:
     original, rewrite, required = known.function, Rewrite(known.name), known.required
+    needs_lowering = known.needs_lowering
 
     @functools.wraps(original)
     def hooked(*args: Any, **kwargs: Any) -> Any:
@@ -151,7 +152,7 @@ def _hooked_function(known: registry.FunctionPass) -> Function:
         tidies_a_pattern = sys._getframe(1).f_globals is vars(pattern_matcher)
         if recording is None or graph is None or tidies_a_pattern:
             return original(*args, **kwargs)
-        is_deferred = known.needs_lowering and not recording.lowers
+        is_deferred = needs_lowering and not recording.lowers
         if is_deferred and recording.allows(rewrite):
             recording.deferred[rewrite] = None
         if is_deferred or not (required or recording.allows(rewrite)):

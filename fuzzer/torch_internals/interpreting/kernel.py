@@ -27,6 +27,7 @@ from triton.runtime.jit import mangle_type
 
 from fuzzer.model.outcomes import InKernel, KernelLine
 from fuzzer.torch_internals.capturing.eager_state import unobserved
+from fuzzer.torch_internals.finding.code_lines import remember_source
 from fuzzer.torch_internals.interpreting import blocks, conditions, language
 from fuzzer.torch_internals.interpreting.conditions import Conditions, DeviceAssertion, Gap, OutOfBounds
 from fuzzer.torch_internals.interpreting.memory import Buffer, Memory, Site
@@ -197,7 +198,7 @@ def unlaunched() -> contextlib.AbstractContextManager[Any]:
 def _loaded(name: str, source: str) -> Any:
     module = ModuleType("fusefuzz_kernel")
     module.__file__ = f"kernel-{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
-    linecache.cache[module.__file__] = (len(source), None, source.splitlines(keepends=True), module.__file__)
+    remember_source(module.__file__, source)
     exec(compile(source, module.__file__, "exec"), vars(module))
     return getattr(module, name)
 

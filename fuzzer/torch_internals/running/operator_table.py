@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import linecache
 import operator
 import re
 from collections.abc import Callable, Collection, Hashable, Iterator
@@ -32,6 +31,7 @@ from fuzzer.model.operators import (
     is_statement,
     spelling_of,
 )
+from fuzzer.torch_internals.finding.code_lines import remember_source
 
 ATTRIBUTES = ("T", "mT", "H", "mH", "real", "imag", "data", "shape", "ndim")
 _PYTHON = (*INFIX, *PREFIX, *AUGMENTED, "getitem", "setitem", "abs")
@@ -160,7 +160,7 @@ def resolve(op: str) -> Callable[..., Any]:
 def _define_own(name: str) -> None:
     """Triton reads a kernel's source."""
     source, file = own_operators.OWN_OPERATORS[name].source + "\n", f"{own_operators.LIBRARY}_{name}.py"
-    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    remember_source(file, source)
     try:
         exec(compile(source, file, "exec"), {"torch": torch, "__name__": own_operators.LIBRARY})
     except ImportError as error:

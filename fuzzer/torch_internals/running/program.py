@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import linecache
 import math
 import operator
 import re
@@ -21,6 +20,7 @@ from fuzzer.model.operators import FLEX, ONEDNN, is_custom, name_of, spelling_of
 from fuzzer.model.outcomes import TensorInfo, Values
 from fuzzer.model.vocabulary import is_gpu, real_device
 from fuzzer.torch_internals import contracts
+from fuzzer.torch_internals.finding.code_lines import remember_source
 from fuzzer.torch_internals.running import operator_table
 from fuzzer.torch_internals.running.fakes import as_traced
 from fuzzer.torch_internals.running.ranks import Ranks
@@ -47,7 +47,7 @@ def function_of(case: Case) -> Callable[..., Any]:
     """For a case with ranks, it takes the inputs of all of them and gives all their outputs."""
     operator_table.check_operators(case)
     text = source.function_source(case)
-    linecache.cache[FILE] = (len(text), None, text.splitlines(keepends=True), FILE)
+    remember_source(FILE, text)
     return Ranks([_defined(text) for _ in range(case.ranks)]) if case.ranks else _defined(text)
 
 
